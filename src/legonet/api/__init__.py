@@ -1,0 +1,1 @@
+"""One function for each command. They return values and log; only the CLI prints."""

@@ -1,0 +1,1 @@
+"""The methods, blocks and objectives that come with legonet. Each module lists some, and imports no torch."""

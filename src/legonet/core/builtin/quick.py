@@ -1,0 +1,16 @@
+"""The default method."""
+
+from legonet.core.methods import Method
+
+METHODS = (
+    Method(
+        name="quick-unet",
+        source="legonet's residual U-Net, which `auto` sizes to the budget",
+        build="legonet.nn.nets.quick:QuickUNet",
+        dims=None,
+        options={"width": 16, "levels": 4},
+        sizes=({"width": 8}, {"width": 16}, {"width": 24}, {"width": 32}),
+        divisor=lambda options: 2 ** (options["levels"] - 1),
+    ),
+)
+OBJECTIVES = {"dice-ce": "legonet.nn.objectives.segmentation:DiceCrossEntropy"}

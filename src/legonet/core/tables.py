@@ -1,0 +1,17 @@
+"""Result tables as CSV that is safe to open in a spreadsheet."""
+
+from typing import Any
+
+import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe; numbers are left alone."""
+    safe = table.astype(object).map(_as_text).infer_objects().rename(columns=_as_text)
+    return str(safe.to_csv(index=False, lineterminator="\n", float_format="%.10g"))

@@ -1,0 +1,1 @@
+"""Result tables in, one self-contained HTML page out."""
