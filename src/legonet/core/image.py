@@ -172,7 +172,7 @@ class Mask:
 
 
 def bounding_box(array: NDArray[Any], margin: int | Sequence[int] = 0) -> Box | None:
-    """The tightest box around the non-zero voxels, grown by `margin` inside the array; None if it is empty."""
+    """The tightest box around the non-zero voxels, grown by `margin` inside the array; None if empty."""
     box = [slice(0, n) for n in array.shape]
     # Start along the axis that is slowest in memory: it is the quickest to scan, and shrinks the rest.
     for axis in np.argsort(np.abs(array.strides))[::-1]:
