@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real scans in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Headless Chromium with the network off. Open pages with `browser.new_page()`."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
+        yield chromium.new_context(offline=True)
+        chromium.close()

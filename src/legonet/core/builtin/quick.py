@@ -8,9 +8,13 @@ METHODS = (
         source="legonet's residual U-Net, which `auto` sizes to the budget",
         build="legonet.nn.nets.quick:QuickUNet",
         dims=None,
-        options={"width": 16, "levels": 4},
+        options={"width": 16, "levels": 4, "variant": ""},
         sizes=({"width": 8}, {"width": 16}, {"width": 24}, {"width": 32}),
         divisor=lambda options: 2 ** (options["levels"] - 1),
     ),
 )
-OBJECTIVES = {"dice-ce": "legonet.nn.objectives.segmentation:DiceCrossEntropy"}
+OBJECTIVES = {
+    "dice-ce": "legonet.nn.objectives.segmentation:DiceCrossEntropy",
+    "dice-focal": "legonet.nn.objectives.segmentation:DiceFocal",
+    "dice": "legonet.nn.objectives.segmentation:PooledDice",
+}
