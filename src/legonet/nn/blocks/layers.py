@@ -1,0 +1,60 @@
+"""What the blocks share: layers chosen by the number of dimensions, and the form of an encoder level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from legonet.core.errors import InputError
+
+CONV: dict[int, Any] = {2: nn.Conv2d, 3: nn.Conv3d}
+CONV_TRANSPOSE: dict[int, Any] = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+MAX_POOL: dict[int, Any] = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelSpec:
+    in_channels: int
+    out_channels: int
+    dims: int
+    window: int = 7  # the side of a Swin block's windows
+    ux_kernel: int = 7  # the side of a UX block's depthwise kernel
+
+
+class Level(nn.Sequential):
+    """One level of LegoNet's encoder, built from a `LevelSpec`. It halves every side, in its own way."""
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    return maps.to(memory_format=torch.channels_last_3d if maps.ndim == 5 else torch.channels_last)
+
+
+def runs_on_cpu(tensor: Tensor) -> bool:
+    """Whether the paths written for the CPU apply. Other devices, and tracers, get plain PyTorch."""
+    return (
+        tensor.is_cpu
+        and tensor.dtype in (torch.float32, torch.bfloat16)
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    )
+
+
+def require_whole(option: str, value: Any, *, least: int = 1, multiple_of: int = 1, odd: bool = False) -> None:
+    """Refuse an option that is not a fitting whole number, and name one that is."""
+    number = value if isinstance(value, int | float) and abs(value) < 1e9 else least
+    nearest = max(round(number / multiple_of) * multiple_of, least, multiple_of) | odd
+    if type(value) is not int or value != nearest:
+        kind = "an odd" if odd else "a whole"
+        rule = f"a multiple of {multiple_of}" if multiple_of > 1 else f"{kind} number, {least} or more"
+        raise InputError(f"The option {option} must be {rule}, not {value!r}. Try {option}={nearest}.")
+
+
+def require_sides(sides: Sequence[int], divisor: int, network: str) -> None:
+    """Refuse a size that cannot be halved often enough, or that leaves instance norm a single voxel."""
+    if any(side % divisor for side in sides) or max(sides) <= divisor:
+        working = (max(2, -(-side // divisor)) * divisor for side in sides)
+        raise InputError(
+            f"{network} cannot take an input of {' x '.join(map(str, sides))}: its sides must be multiples of "
+            f"{divisor}, and not all {divisor}. Use {' x '.join(map(str, working))}."
+        )
