@@ -114,13 +114,19 @@ def _results(scores: pd.DataFrame, summary: Mapping[str, Any], load: Load) -> di
 
 
 def _table(entries: Sequence[Mapping[str, Any]], key: str, heading: str) -> pd.DataFrame:
-    rows = [
-        (str(e[key]), e["cases"], e["dice"], interval(e["dice_ci95"]))
-        + (e["hd95_mm"], interval(e["hd95_mm_ci95"], 2), e["missed"], e["invented"])
-        for e in entries
-    ]
-    columns = [heading, "Cases", "Dice", "Dice, 95% interval", "HD95, mm", "HD95, 95% interval"]
-    return pd.DataFrame(rows, columns=[*columns, "Missed", "Invented"])
+    return pd.DataFrame(
+        {
+            heading: str(entry[key]),
+            "Cases": entry["cases"],
+            "Dice": entry["dice"],
+            "Dice, 95% interval": interval(entry["dice_ci95"]),
+            "HD95, mm": entry["hd95_mm"],
+            "HD95, 95% interval": interval(entry["hd95_mm_ci95"], 2),
+            "Missed": entry["missed"],
+            "Invented": entry["invented"],
+        }
+        for entry in entries
+    )
 
 
 def _details(labels: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

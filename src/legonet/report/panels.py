@@ -9,8 +9,8 @@ import numpy as np
 
 from legonet.core.image import Mask, Volume
 from legonet.report.figures import PAGE_MM, Picture
-from legonet.report.sheet import label_key, label_names, sheet
-from legonet.report.slices import ERROR_KEY, PLANES, Slice, cut
+from legonet.report.sheet import ERROR_KEY, label_key, label_names, sheet
+from legonet.report.slices import PLANES, Slice, cut
 from legonet.report.surfaces import VIEWPOINTS, solid_views
 
 _DOTS_PER_MM = 300 / 25.4

@@ -23,6 +23,8 @@ LABEL_COLOURS = (
     *("#2f8fe0", "#f0703c", "#27c6c6", "#f28cb8", "#b58a54", "#a9c8f5"),
     *("#d63a4f", "#2a7f8f", "#ffc49b", "#8f99a8", "#3f57c9", "#8c4a3a"),
 )
+ERROR_KEY = (("#ffe119", "correct"), ("#22b14c", "missed"), ("#a64ce0", "excess"), ("#ff3b30", "wrong label"))
+
 _GAP_MM, _LINE_MM, _FONT_MM, _LETTER_MM = 1.0, 4.5, 2.7, 2.3
 _OBLIQUE = 0.34  # the cosine from which a direction earns a second letter: 20 degrees off its axis
 _MOST_LABELS_IN_KEY = 16
@@ -128,8 +130,9 @@ def sheet(
     return Picture(
         '<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" '
         f'width="{width_mm:.1f}mm" height="{bottom:.1f}mm" viewBox="0 0 {width_mm:.1f} {bottom:.1f}" '
-        f'font-family="Arial, Helvetica, sans-serif" font-size="{_FONT_MM}" text-anchor="middle" fill="{INK}">'
-        f'<defs>{stored}</defs><rect width="100%" height="100%" fill="#fff"/>{"".join(parts + key_parts)}</svg>'
+        f'font-family="Arial, Helvetica, sans-serif" font-size="{_FONT_MM}" fill="{INK}">'
+        f'<defs>{stored}</defs><rect width="100%" height="100%" fill="#fff"/>'
+        f"{''.join(parts + key_parts)}</svg>"
     )
 
 

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from legonet.core.image import Box, Mask, Volume, bounding_box
-from legonet.report.sheet import LABEL_COLOURS, Tile, colour_numbers, image_layer, rgb
+from legonet.report.sheet import ERROR_KEY, LABEL_COLOURS, Tile, colour_numbers, image_layer, rgb
 
 # Patient axes (0 right, 1 front, 2 head): the one that is cut, the one across the picture, the one down it.
 # Across and down both run backwards, which puts the patient's right, or else the front, on the left.
 PLANES = {"axial": (2, 0, 1), "coronal": (1, 0, 2), "sagittal": (0, 1, 2)}
-ERROR_KEY = (("#ffe119", "correct"), ("#22b14c", "missed"), ("#a64ce0", "excess"), ("#ff3b30", "wrong label"))
 
 _CONTEXT = 1.5  # the field of view, as a multiple of the masks' extent
 _FEWEST_PIXELS = 40
