@@ -1,0 +1,100 @@
+"""A CSV that lists cases."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from legonet.core.errors import InputError, require_choice
+from legonet.io.dataset import Case, Problem, modality_named
+from legonet.io.folders import join_channels, scans_at
+from legonet.io.sources import describe, existing, split_name
+from legonet.io.tables import parse_flag, read_rows
+
+_COLUMNS = ("scan", "mask", "case", "patient", "site", "modality", "series", "corrected")
+_NOT_STATED = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
+
+
+def _path(cell: str, table: Path) -> Path:
+    """Paths are relative to the table, and may have been typed on Windows."""
+    return existing(table.parent / Path(cell.replace("\\", "/")).expanduser())
+
+
+def _rows(table: Path, required: list[str]) -> dict[int, dict[str, str]]:
+    rows = read_rows(table, required, [column for column in _COLUMNS if column not in required])
+    sites: dict[str, str] = {}
+    for row in rows.values():
+        # A misspelt patient column must not let one patient onto both sides of a fold.
+        for alias in ("patient_id", "patientid", "subject", "subject_id"):
+            row["patient"] = row["patient"] or row.get(alias, "")
+        row.update({column: "" for column, cell in row.items() if cell.casefold() in _NOT_STATED})
+        row["site"] = sites.setdefault(row["site"].casefold(), row["site"])
+    return rows
+
+
+def listed_cases(table: Path, series: str | None, problems: list[Problem], *, masks: bool) -> list[Case]:
+    cases = []
+    for line, row in _rows(table, ["scan", "mask"] if masks else ["scan"]).items():
+        try:
+            cases.append(_case(row, table, series, masks))
+        except InputError as error:
+            problems.append(Problem("error", None, f"{describe(table)}, line {line}: {error}"))
+    return cases
+
+
+def _case(row: dict[str, str], table: Path, series: str | None, masks: bool) -> Case:
+    if not row["scan"]:
+        raise InputError("the scan is blank. Fill it in, or remove the line.")
+    more = sorted((int(m[1]), c) for c in row if (m := re.fullmatch(r"scan_?(\d+)", c)) and row[c])
+    first, *others = (
+        _one_scan(_path(row[column], table), row["series"] or series)
+        for column in ["scan", *(column for _, column in more)]
+    )
+    mask = _path(row["mask"], table) if masks and row["mask"] else None
+    if not row["case"]:
+        (first,) = join_channels([first], [], masks=[split_name(mask.name)[0]] if mask else [])
+    modalities = [
+        modality_named(name) or require_choice("modality", name, ["CT", "MR", "PET"])
+        for name in re.findall(r"[^\s,;+/]+", row["modality"])
+    ]
+    if len(modalities) not in (0, 1, 1 + len(others)):
+        raise InputError("the modalities do not match the scans. Give one for each, as in PET+CT.")
+    return replace(
+        first,
+        id=row["case"] or first.id,
+        patient=row["patient"],
+        scans=first.scans + tuple(other.scans[0] for other in others),
+        mask=mask,
+        site=row["site"] or None,
+        corrected=parse_flag(row["corrected"], "the column corrected"),
+        modalities=tuple(modalities * (1 + len(others)) if len(modalities) == 1 else modalities),
+    )
+
+
+def _one_scan(path: Path, series: str | None) -> Case:
+    problems: list[Problem] = []
+    found = scans_at(path, series, problems)
+    if errors := [problem.message for problem in problems if problem.severity == "error"]:
+        raise InputError(" ".join(errors))
+    if len(found) != 1:
+        raise InputError(f"{describe(path)} holds {len(found)} scans. Give one scan on each line.")
+    return found[0]
+
+
+def listed_masks(table: Path) -> list[tuple[str, Path]]:
+    """Each mask under the id that its case has when the same table gives the scans."""
+    rows = _rows(table, ["mask"]).values()
+    if all(row["scan"] and not row["case"] for row in rows) or any(r["scan"] and not r["case"] for r in rows):
+        from legonet.io.dataset import raise_errors
+
+        problems: list[Problem] = []
+        cases = listed_cases(table, None, problems, masks=True)
+        raise_errors(problems)
+        return [(case.id, case.mask) for case in cases if isinstance(case.mask, Path)]
+    paths = [(row["case"], _path(row["mask"], table)) for row in rows if row["mask"]]
+    return [(name or split_name(path.name)[0], path) for name, path in paths]
