@@ -2,8 +2,9 @@
 
     python benchmarks/airway_steps.py [METHOD ...]
 
-Plain is float32, the default memory layout and stock layers. Ours is bfloat16 autocast, channels-last and
-legonet's layers. A step is the forward pass, the loss and the backward pass of the method's last stage.
+Plain is float32, the default memory layout and stock layers. Ours is bfloat16 autocast, channels-last,
+legonet's layers and its allocator settings. In brackets, plain PyTorch has those allocator settings too.
+A step is the forward pass, the loss and the backward pass of the method's last stage.
 """
 
 import copy
@@ -16,12 +17,13 @@ from torch.nn import functional as F
 
 from legonet.core import catalog
 from legonet.core.builtin.airway import METHODS
+from legonet.engine.device import autocast, channels_last, place, tuned_process
 from legonet.nn.network import build_network
 from legonet.nn.objectives import Batch
 
 SHAPES = {2: (8, 1, 128, 128), 3: (2, 1, 32, 48, 32)}
-REPEATS = 3
-clock = time.perf_counter
+ROUNDS = 4
+CPU = torch.device("cpu")
 
 
 def as_published(segformer):
@@ -62,20 +64,25 @@ def stepper(method, network, batch):
     return lambda: sum(F.binary_cross_entropy_with_logits(y.float(), wanted) for y in outputs(batch.image))
 
 
-def timings(method, network, batch, *, bf16):
+def timings(method, network, batch, precision):
     """The seconds of one step and of one prediction."""
     loss_of = stepper(method, network.train(), batch)
     network.zero_grad()
-    start = clock()
-    with torch.autocast("cpu", enabled=bf16):
+    start = time.perf_counter()
+    with autocast(CPU, precision):
         loss = loss_of()
     loss.backward()
-    step = clock() - start
+    step = time.perf_counter() - start
     network.eval()
-    start = clock()
-    with torch.inference_mode(), torch.autocast("cpu", enabled=bf16):
+    start = time.perf_counter()
+    with torch.inference_mode(), autocast(CPU, precision):
         network(batch.image)
-    return step, clock() - start
+    return step, time.perf_counter() - start
+
+
+def quickest(*arguments):
+    """The least milliseconds of a step and of a prediction. The first rounds are warm-ups."""
+    return [1000 * min(column) for column in zip(*(timings(*arguments) for _ in range(ROUNDS)), strict=True)]
 
 
 def compare(method):
@@ -83,22 +90,18 @@ def compare(method):
     target = torch.zeros(shape[:1] + shape[2:], dtype=torch.int64)
     target[..., 8:28, 8:28] = 1
     batch = Batch(image=torch.randn(shape), target=target)
+    laid_out = Batch(image=channels_last(batch.image), target=target)
     ours = build_network(method.name, {}, dims=method.dims, channels=1, classes=1, patch=shape[2:])
-    plain = plain_copy(ours)
-    for weight in ours.parameters():
-        if weight.ndim in (4, 5):
-            layout = torch.channels_last if weight.ndim == 4 else torch.channels_last_3d
-            weight.data = weight.data.to(memory_format=layout)
-    runs = [
-        (*timings(method, plain, batch, bf16=False), *timings(method, ours, batch, bf16=True))
-        for _ in range(1 + REPEATS)
-    ]
-    plain_step, plain_pass, step, one_pass = (1000 * min(column) for column in zip(*runs[1:], strict=True))
-    print(
-        f"| `{method.name}` | {plain_step:.0f} | {step:.0f} | {plain_step / step:.1f} "
-        f"| {plain_pass:.0f} | {one_pass:.0f} | {plain_pass / one_pass:.1f} |",
-        flush=True,
+    plain, ours = plain_copy(ours), place(ours, CPU)
+    untuned = quickest(method, plain, batch, "float32")
+    with tuned_process():
+        tuned = quickest(method, plain, batch, "float32")
+        quick = quickest(method, ours, laid_out, "bf16")
+    cells = (
+        f"{a:.0f} | {c:.0f} | {a / c:.1f} ({b / c:.1f})"
+        for a, b, c in zip(untuned, tuned, quick, strict=True)
     )
+    print(f"| `{method.name}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

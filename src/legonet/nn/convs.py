@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from legonet.nn.norms import Rows, is_eager_cpu
 
@@ -57,14 +58,14 @@ def _spaced_out(grad: Tensor, like: Tensor, stride: int) -> Tensor:
 def _depthwise_weight_gradient(x: Tensor, grad: Tensor, kernel: int, stride: int) -> Tensor:
     """Only kernels of 3 have a quick routine, so a larger kernel's gradient is pieced together from those."""
     channels = x.shape[1]
-    if kernel == 3:
-        return nn.grad.conv2d_weight(x, (channels, 1, 3, 3), grad, stride, 1, groups=channels)
+    if kernel == 3 and min(x.shape[2:]) >= 3:  # a smaller map is quick only once it is padded
+        return conv2d_weight(x, (channels, 1, 3, 3), grad, stride, 1, groups=channels)
     padded = F.pad(x, [kernel // 2] * 4)
     height, width = (side + 2 for side in x.shape[2:])
     result = x.new_empty(channels, 1, kernel, kernel)
     for i, j in product(range(0, kernel - 2, 2), repeat=2):
         window = padded[..., i : i + height, j : j + width].contiguous(memory_format=torch.channels_last)
-        piece = nn.grad.conv2d_weight(window, (channels, 1, 3, 3), grad, stride, groups=channels)
+        piece = conv2d_weight(window, (channels, 1, 3, 3), grad, stride, groups=channels)
         result[..., i : i + 3, j : j + 3] = piece
     return result
 

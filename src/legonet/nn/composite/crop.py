@@ -18,7 +18,7 @@ _OUTSIDE = -20.0  # the logit of every label outside the box
 Span = tuple[Tensor, Tensor]  # a box along one axis: its start and its end (excluded), each (N, 1)
 
 
-def crop_sides(patch: Sequence[int], stated: object) -> tuple[int, ...]:
+def crop_sides(patch: Sequence[int], stated: Any) -> tuple[int, ...]:
     """The second network's input: as stated (a number is the side in plane), or in the paper's proportion."""
     least = (_DIVISOR, 2 * _DIVISOR, 2 * _DIVISOR)[-len(patch) :]
     usual = tuple(

@@ -27,9 +27,10 @@ class SegFormer(nn.Module):
 
     def _fused(self, maps: list[Tensor]) -> Tensor:
         """The library projects, enlarges, concatenates and fuses. All four are linear, so we multiply
-        the two matrices first and apply them to each map at its own size, for a twentieth of the work."""
+        the two matrices first and apply them to each map at its own size, which saves most of the work."""
         parts = []
         for x, project, fuse in zip(maps, self.project, self.fuse.weight.chunk(len(maps), 1), strict=True):
+            assert isinstance(project, nn.Linear)
             pixels = x.movedim(1, -1).contiguous()
             parts.append(F.linear(pixels, fuse @ project.weight, F.linear(project.bias, fuse)).movedim(-1, 1))
         return sum((F.interpolate(x, maps[0].shape[2:], mode="bilinear") for x in parts[1:]), parts[0])

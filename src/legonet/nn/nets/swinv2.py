@@ -4,45 +4,59 @@ The airway paper gives the parts and two sizes. The layout is our choice, fitted
 """
 
 import math
+from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Swinv2Config, Swinv2Model
 from transformers.models.swinv2.modeling_swinv2 import Swinv2PatchMerging, Swinv2SelfAttention
 
-from legonet.nn.norms import group_norm, replace_layer_norms
+from legonet.nn.norms import group_norm, is_eager_cpu, replace_layer_norms
 from legonet.nn.widths import require_count
 
 _PATCH = 2
 _LARGEST_LOG_SCALE = math.log(100)
+_SAFE_SCALE = 30  # exp(±38) is far inside the range of float32 and bfloat16
 
 
 class WindowAttention(Swinv2SelfAttention):
-    """The library's attention, with one pass over the scores before the softmax in place of four."""
+    """The library's attention, with fewer passes over the scores.
+
+    A token is a column, since a head's vector is too short to fill a register. So the scores have a row for
+    each key and a column for each query.
+    """
 
     def _position_bias(self, tokens: int) -> Tensor:
         table = self.continuous_position_bias_mlp(self.relative_coords_table).flatten(0, -2)
-        table = 16 * table.float().sigmoid().T
-        return table.index_select(1, self.relative_position_index.flatten()).unflatten(1, (tokens, tokens))
+        # From -8 to 8, not 0 to 16: the softmax is the same, and small numbers keep more digits.
+        table = 16 * table.to(self.logit_scale.dtype).sigmoid().T - 8
+        return table.index_select(1, self.relative_position_index.T.flatten()).unflatten(1, (tokens, tokens))
 
     def forward(self, windows: Tensor, mask: Tensor | None = None, *_: object) -> tuple[Tensor]:
         query, key, value = (
-            layer(windows).unflatten(2, (self.num_attention_heads, -1)).transpose(1, 2).contiguous()
+            layer(windows).transpose(1, 2).contiguous().unflatten(1, (self.num_attention_heads, -1))
             for layer in (self.query, self.key, self.value)
         )
-        scale = self.logit_scale.clamp(max=_LARGEST_LOG_SCALE).exp().to(query.dtype)
-        scores = (_unit(query) * scale) @ _unit(key).transpose(2, 3)
-        # The softmax ignores the offset, and small numbers keep more digits in bfloat16.
-        bias = (self._position_bias(windows.shape[1]) - 8).to(scores.dtype)[None]
+        scale = self.logit_scale.clamp(max=_LARGEST_LOG_SCALE).exp()
+        scores = _with_length(key, 1).transpose(2, 3) @ _with_length(query, scale.to(query.dtype))
+        bias = self._position_bias(windows.shape[1]).to(scores.dtype)[None]
         if mask is not None:
-            bias = bias + mask[:, None].to(scores.dtype)
-        weights = (scores.unflatten(0, (-1, bias.shape[0])) + bias).flatten(0, 1).softmax(-1)
-        return ((weights @ value).transpose(1, 2).flatten(2),)
+            # The library's -100 leaves subnormal weights, on which a processor is slow.
+            bias = bias + 100 * mask[:, None].to(scores.dtype)
+        scores = scores.unflatten(0, (-1, bias.shape[0])) + bias
+        if is_eager_cpu(scores) and scale.max() < _SAFE_SCALE:
+            # Cosines are bounded, so exp needs no guard, and a row of ones finds the softmax's denominator.
+            sums = F.pad(value, (0, 0, 0, 1), value=1) @ scores.exp_().flatten(0, 1)
+            weighted, total = sums.split(value.shape[2], 2)
+            mixed = weighted / total
+        else:
+            mixed = value @ scores.flatten(0, 1).softmax(2)
+        return (mixed.flatten(1, 2).transpose(1, 2).contiguous(),)
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    # Padding has keys of length 0; the term that guards against them also bounds their gradient.
-    return vectors * ((vectors * vectors).sum(-1, keepdim=True) + 1e-12).rsqrt()
+def _with_length(vectors: Tensor, length: Tensor | float) -> Tensor:
+    """Scale each column. Padding gives keys of length 0."""
+    return vectors * (length * ((vectors * vectors).sum(2, keepdim=True) + 1e-12).rsqrt())
 
 
 def _backbone(in_channels: int, width: int, window: int) -> Swinv2Model:
@@ -95,8 +109,7 @@ class Swinv2UNETR(nn.Module):
         widths = [width, *(width << level for level in range(5))]  # from full size to 1/32
         self.skips = nn.ModuleList(map(_Residual, [in_channels, *widths[1:]], widths))
         self.enlarge = nn.ModuleList(
-            nn.ConvTranspose2d(wide, narrow, 2, 2, bias=False)
-            for narrow, wide in zip(widths, widths[1:], strict=False)
+            nn.ConvTranspose2d(wide, narrow, 2, 2, bias=False) for narrow, wide in pairwise(widths)
         )
         self.decoder = nn.ModuleList(_Residual(narrow, narrow) for narrow in widths[:-1])
         self.head = nn.Conv2d(width, classes, 1)

@@ -15,14 +15,14 @@ _GAINS = {"box": 7.5, "class": 0.5, "bins": 1.5, "mask": 7.5}
 
 
 def bins_loss(logits: Tensor, distances: Tensor) -> Tensor:
-    """Cross-entropy on the two bins around each distance, weighted linearly, as a mean over the four sides."""
+    """Cross-entropy on the two bins around each distance, weighted linearly; a mean over the sides."""
     bins = torch.arange(BINS, device=logits.device)
     shares = (1 - (distances.clamp(0, BINS - 1.01)[..., None] - bins).abs()).relu()
     return -(shares * logits.log_softmax(-1)).sum(-1).mean(-1)
 
 
 def _mask_loss(detections: Detections, image: Tensor, anchor: Tensor, masks: Tensor, boxes: Tensor) -> Tensor:
-    """Cross-entropy as a mean over the cells that the true box touches, and then over the positive anchors."""
+    """Cross-entropy as a mean over the cells that the true box touches, then over the positive anchors."""
     order = image.argsort(stable=True)
     counts = image.bincount(minlength=len(detections.prototypes)).tolist()
     coefficients = detections.coefficients[image[order], anchor[order]].split(counts)

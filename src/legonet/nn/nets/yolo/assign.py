@@ -46,7 +46,7 @@ def _candidates(detections: Detections, boxes: Tensor) -> Tensor:
     """(M, A): the anchors inside each box; for a box too thin to hold any, the nearest of the finest."""
     inside = distances_to_sides(detections.centres, boxes[:, None]).amin(-1) > 0
     distance = (detections.centres - (boxes[:, None, :2] + boxes[:, None, 2:]) / 2).square().sum(-1)
-    nearest = distance.masked_fill(detections.strides.T != STRIDES[0], torch.inf).argmin(1, keepdim=True)
+    nearest = distance.masked_fill(detections.strides[:, 0] > STRIDES[0], torch.inf).argmin(1, keepdim=True)
     return inside | torch.zeros_like(inside).scatter(1, nearest, ~inside.any(1, keepdim=True))
 
 
