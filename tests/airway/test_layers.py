@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from legonet.nn.activations import GELU
 from legonet.nn.convs import AtrousConv2d, ConvTranspose2d, ConvTranspose3d, DepthwiseConv2d
 from legonet.nn.norms import GroupNorm, InstanceNorm, TokenGroupNorm, group_norm
 
@@ -37,6 +38,7 @@ LAYERS = {
     "group": (lambda: GroupNorm(2, 8), (3, 8, 6, 10)),
     "group 3d": (lambda: GroupNorm(1, 8), (1, 8, 3, 5, 7)),
     "instance": (lambda: InstanceNorm(8), (2, 8, 4, 4, 4)),
+    "gelu": (GELU, (2, 8, 5, 6)),
     "transposed": (lambda: ConvTranspose2d(8, 4, 2, 2), (2, 8, 5, 6)),
     "transposed 3d": (lambda: ConvTranspose3d(8, 4, 3, 2, 1, 1), (2, 8, 3, 4, 5)),
     "depthwise": (lambda: DepthwiseConv2d(8, 3), (2, 8, 6, 7)),

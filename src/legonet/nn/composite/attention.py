@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from legonet.nn.activations import GELU
 from legonet.nn.nets.unet import CONV, UNet
 from legonet.nn.norms import group_norm
 
@@ -20,7 +21,7 @@ class StandInAttention(nn.Module):
         self.gate = nn.Sequential(
             CONV[dims](in_channels + classes, _GATE_WIDTH, 3, padding=1),
             group_norm(_GATE_WIDTH),
-            nn.GELU(),
+            GELU(),
             CONV[dims](_GATE_WIDTH, 1, 3, padding=1),
             nn.Sigmoid(),
         )

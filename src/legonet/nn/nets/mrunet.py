@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from legonet.core.errors import InputError
+from legonet.nn.activations import GELU
 from legonet.nn.nets.mobile import InvertedResidual, conv_norm
 from legonet.nn.norms import group_norm
 from legonet.nn.widths import scaling
@@ -34,10 +35,10 @@ class _View(nn.Module):
         super().__init__()
         self.axis = axis
         before = scaled(32)
-        self.layers = nn.Sequential(conv_norm(in_channels, before, nn.GELU, kernel=3, stride=2))
+        self.layers = nn.Sequential(conv_norm(in_channels, before, GELU, kernel=3, stride=2))
         for width, repeats, stride, expansion in _STAGES:
             for _ in range(repeats):
-                block = InvertedResidual(before, before * expansion, scaled(width), nn.GELU, stride=stride)
+                block = InvertedResidual(before, before * expansion, scaled(width), GELU, stride=stride)
                 self.layers.append(block)
                 before, stride = scaled(width), 1
 
@@ -53,14 +54,15 @@ class _Up(nn.Module):
         super().__init__()
         self.narrow = nn.Conv3d(before, after, 1)
         self.norm = group_norm(after)
+        self.activate = GELU()
         self.residual = nn.Sequential(
-            nn.Conv3d(after, after, 3, padding=1), nn.GELU(), nn.Conv3d(after, after, 3, padding=1)
+            nn.Conv3d(after, after, 3, padding=1), GELU(), nn.Conv3d(after, after, 3, padding=1)
         )
 
     def forward(self, x: Tensor) -> Tensor:
         # Narrowing commutes with interpolation, and costs an eighth as much before it.
         x = self.norm(F.interpolate(self.narrow(x), scale_factor=2, mode="trilinear"))
-        return F.gelu(x + self.residual(x))
+        return self.activate(x + self.residual(x))
 
 
 class MRUNet(nn.Module):

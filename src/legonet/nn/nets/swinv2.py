@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from transformers import Swinv2Config, Swinv2Model
 from transformers.models.swinv2.modeling_swinv2 import Swinv2PatchMerging, Swinv2SelfAttention
 
+from legonet.nn.activations import GELU
 from legonet.nn.norms import group_norm, is_eager_cpu, replace_layer_norms
 from legonet.nn.widths import require_count
 
@@ -56,7 +57,7 @@ class WindowAttention(Swinv2SelfAttention):
 
 def _with_length(vectors: Tensor, length: Tensor | float) -> Tensor:
     """Scale each column. Padding gives keys of length 0."""
-    return vectors * (length * ((vectors * vectors).sum(2, keepdim=True) + 1e-12).rsqrt())
+    return vectors * (length * (vectors * vectors).sum(2, keepdim=True).clamp(min=1e-12).rsqrt())
 
 
 def _backbone(in_channels: int, width: int, window: int) -> Swinv2Model:
@@ -85,16 +86,17 @@ class _Residual(nn.Module):
         self.layers = nn.Sequential(
             nn.Conv2d(before, after, 3, padding=1, bias=False),
             group_norm(after),
-            nn.GELU(),
+            GELU(),
             nn.Conv2d(after, after, 3, padding=1, bias=False),
             group_norm(after),
         )
+        self.activate = GELU()
         self.shortcut: nn.Module = nn.Identity()
         if before != after:
             self.shortcut = nn.Sequential(nn.Conv2d(before, after, 1, bias=False), group_norm(after))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(self.layers(x) + self.shortcut(x))
+        return self.activate(self.layers(x) + self.shortcut(x))
 
 
 class Swinv2UNETR(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from legonet.core.errors import require_choice
+from legonet.nn.activations import GELU
 from legonet.nn.convs import ConvTranspose2d, ConvTranspose3d
 from legonet.nn.norms import GroupNorm, InstanceNorm, group_norm
 from legonet.nn.widths import require_count
@@ -14,7 +15,7 @@ from legonet.nn.widths import require_count
 CONV = {2: nn.Conv2d, 3: nn.Conv3d}
 _CONV_TRANSPOSE = {2: ConvTranspose2d, 3: ConvTranspose3d}
 _MAX_POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"gelu": nn.GELU, "relu": lambda: nn.ReLU(inplace=True)}
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"gelu": GELU, "relu": lambda: nn.ReLU(inplace=True)}
 
 
 def _norm_named(name: str, dims: int) -> Callable[[int], nn.Module]:
