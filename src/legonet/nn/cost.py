@@ -54,6 +54,12 @@ def _result_of(func: Any, args: Any, kwargs: Any) -> Any:
     if operator is aten.native_layer_norm:
         statistics = (*args[0].shape[: -len(args[1])], 1)
         return args[0].new_empty(args[0].shape), args[0].new_empty(statistics), args[0].new_empty(statistics)
+    if operator is aten.var_mean and len(args) > 1 and kwargs.get("keepdim"):
+        reduced = [axis % args[0].ndim for axis in args[1]]
+        statistics = tuple(1 if axis in reduced else side for axis, side in enumerate(args[0].shape))
+        return args[0].new_empty(statistics), args[0].new_empty(statistics)
+    if operator is aten.addmm:
+        return args[1].new_empty(len(args[1]), args[2].shape[1])
     if operator in _RESIZERS:
         return args[0].new_empty((*args[0].shape[:2], *args[1]))
     if operator in (aten._softmax, aten._safe_softmax):
@@ -98,7 +104,7 @@ class _MacCounter(TorchDispatchMode):
 
 
 class _FusedAttention(TorchFunctionMode):
-    """Real devices keep no attention weights unless a bias needs its gradient; the meta device always would."""
+    """Unlike the meta device, real ones keep attention weights only if a bias needs its gradient."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

@@ -39,7 +39,9 @@ def _lego(name: str, blocks: tuple[str, ...], source: str, **fields: Any) -> Met
 
 
 def _baseline(name: str, source: str, build: str, options: dict[str, int], **fields: Any) -> Method:
-    return Method(name=name, source=source, build=f"legonet.nn.nets.{build}", dims=3, options=options, **fields)
+    return Method(
+        name=name, source=source, build=f"legonet.nn.nets.{build}", dims=3, options=options, **fields
+    )
 
 
 METHODS = (
@@ -49,7 +51,7 @@ METHODS = (
     _lego(
         "lego",
         V2,
-        "LegoNet with the blocks of your choice, sized to the budget",
+        "LegoNet with the blocks of your choice",
         dims=None,
         sizes=(
             {**_LIGHT, "width": 8},
@@ -59,11 +61,31 @@ METHODS = (
             _PAPER_SIZE,
         ),
     ),
-    _baseline("segresnet", "SegResNet, from MONAI", "monai_nets:segresnet", {"width": 16}, divisor=8, extra="monai"),
-    _baseline("unetr", "UNETR, from MONAI", "monai_nets:unetr", {"width": 16}, fixed_size=True, extra="monai"),
-    _baseline("swin-unetr", "Swin UNETR, from MONAI", "monai_nets:swin_unetr", {"width": 48}, divisor=32, extra="monai"),
-    _baseline("uxnet", "3D UX-Net, a baseline of the LegoNet paper", "uxnet:UXNet", {"width": 48, "bottom": 2}),
-    _baseline("unest", "UNesT, a baseline of the LegoNet paper", "unest:UNesT", {"width": 32}, divisor=32, fixed_size=True),
+    _baseline(
+        "segresnet", "SegResNet, from MONAI", "monai_nets:segresnet", {"width": 16}, divisor=8, extra="monai"
+    ),
+    _baseline(
+        "unetr", "UNETR, from MONAI", "monai_nets:unetr", {"width": 16}, fixed_size=True, extra="monai"
+    ),
+    _baseline(
+        "swin-unetr",
+        "Swin UNETR, from MONAI",
+        "monai_nets:swin_unetr",
+        {"width": 48},
+        divisor=32,
+        extra="monai",
+    ),
+    _baseline(
+        "uxnet", "3D UX-Net, a baseline of the LegoNet paper", "uxnet:UXNet", {"width": 48, "bottom": 2}
+    ),
+    _baseline(
+        "unest",
+        "UNesT, a baseline of the LegoNet paper",
+        "unest:UNesT",
+        {"width": 32},
+        divisor=32,
+        fixed_size=True,
+    ),
 )
 BLOCKS = {
     "se": "legonet.nn.blocks.se:SELevel",

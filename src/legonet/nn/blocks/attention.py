@@ -6,13 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 from legonet.nn.blocks.layers import runs_on_cpu
+from legonet.nn.blocks.recompute import recomputed
 from legonet.nn.blocks.windows import APART, Windows
 
-HEAD_WIDTH = 8
-LARGEST_WINDOW = 352  # in tokens, for the CPU's kernel: 7³, rounded up to whole vectors
 _WEIGHTS_PER_CHUNK = 2**26
 
 
@@ -29,10 +27,11 @@ def attend(qkv: Tensor, padding: Tensor, table: Tensor, windows: Windows) -> Ten
         F.scaled_dot_product_attention(*parts.requires_grad_())
         return qkv[:, : qkv.shape[1] // 3].contiguous()
     bias = table.T.index_select(1, _offsets(windows, qkv.device)).view(heads, size, size)
-    if runs_on_cpu(qkv) and size <= LARGEST_WINDOW:
+    if runs_on_cpu(qkv):
         from legonet.nn.blocks.cpu_attention import FusedAttention
 
-        return FusedAttention.apply(qkv.float(), padding, bias, windows)
+        by_head = qkv.float().view(len(qkv), 3, heads, -1), padding.view(3, heads, -1)
+        return FusedAttention.apply(*by_head, bias, windows).flatten(1)
     return _attend_in_chunks(qkv, padding, bias, windows)
 
 
@@ -51,7 +50,11 @@ def _by_kind(windows: Windows, device: torch.device) -> tuple[Tensor, Tensor, Te
     slots[slots < 0] = len(places)
     places = places[np.argsort(slots.ravel()[places])]
     masks = np.float32(APART) * (windows.regions[:, :, None] != windows.regions[:, None, :])
-    return torch.tensor(slots, device=device), torch.tensor(places, device=device), torch.tensor(masks, device=device)
+    return (
+        torch.tensor(slots, device=device),
+        torch.tensor(places, device=device),
+        torch.tensor(masks, device=device),
+    )
 
 
 def _attend_in_chunks(qkv: Tensor, padding: Tensor, bias: Tensor, windows: Windows) -> Tensor:
@@ -64,7 +67,7 @@ def _attend_in_chunks(qkv: Tensor, padding: Tensor, bias: Tensor, windows: Windo
         added = (bias + mask).to(qkv.dtype)[None]
         for chunk in kind.split(max(1, _WEIGHTS_PER_CHUNK // bias.numel())):
             # A bias that needs its gradient can make the fused call keep every weight.
-            results.append(checkpoint(_attend, chunk, added, use_reentrant=False, preserve_rng_state=False))
+            results.append(recomputed(_attend, (), chunk, added))
     return torch.cat(results).index_select(0, places)
 
 

@@ -116,7 +116,12 @@ class FusedReluSENorm(torch.autograd.Function):
         gamma, beta = (gate.detach().numpy() for gate in gates)
         factor = gamma * inverse_sd
         ctx.save_for_backward(x)
-        ctx.statistics, ctx.gates, ctx.gate_input, ctx.weights = (mean, inverse_sd, factor), gates, gate_input, weights
+        ctx.statistics, ctx.gates, ctx.gate_input, ctx.weights = (
+            (mean, inverse_sd, factor),
+            gates,
+            gate_input,
+            weights,
+        )
         return rows.combine(x, None, factor, beta - factor * mean)
 
     @staticmethod

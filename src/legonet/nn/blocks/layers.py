@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from legonet.core.errors import InputError
+from legonet.nn.convs import ConvTranspose2d, ConvTranspose3d
+from legonet.nn.norms import is_eager_cpu
 
 CONV: dict[int, Any] = {2: nn.Conv2d, 3: nn.Conv3d}
-CONV_TRANSPOSE: dict[int, Any] = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+CONV_TRANSPOSE: dict[int, Any] = {2: ConvTranspose2d, 3: ConvTranspose3d}
 MAX_POOL: dict[int, Any] = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 
 
@@ -33,14 +35,12 @@ def channels_last(maps: Tensor) -> Tensor:
 
 def runs_on_cpu(tensor: Tensor) -> bool:
     """Whether the paths written for the CPU apply. Other devices, and tracers, get plain PyTorch."""
-    return (
-        tensor.is_cpu
-        and tensor.dtype in (torch.float32, torch.bfloat16)
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    )
+    return is_eager_cpu(tensor) and tensor.dtype in (torch.float32, torch.bfloat16)
 
 
-def require_whole(option: str, value: Any, *, least: int = 1, multiple_of: int = 1, odd: bool = False) -> None:
+def require_whole(
+    option: str, value: Any, *, least: int = 1, multiple_of: int = 1, odd: bool = False
+) -> None:
     """Refuse an option that is not a fitting whole number, and name one that is."""
     number = value if isinstance(value, int | float) and abs(value) < 1e9 else least
     nearest = max(round(number / multiple_of) * multiple_of, least, multiple_of) | odd
@@ -55,6 +55,6 @@ def require_sides(sides: Sequence[int], divisor: int, network: str) -> None:
     if any(side % divisor for side in sides) or max(sides) <= divisor:
         working = (max(2, -(-side // divisor)) * divisor for side in sides)
         raise InputError(
-            f"{network} cannot take an input of {' x '.join(map(str, sides))}: its sides must be multiples of "
-            f"{divisor}, and not all {divisor}. Use {' x '.join(map(str, working))}."
+            f"{network} cannot take an input of {' x '.join(map(str, sides))}: its sides must be "
+            f"multiples of {divisor}, and not all {divisor}. Use {' x '.join(map(str, working))}."
         )

@@ -4,17 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from legonet.nn.blocks.attention import HEAD_WIDTH, attend
+from legonet.nn.blocks.attention import attend
 from legonet.nn.blocks.layers import Level, LevelSpec
 from legonet.nn.blocks.tokens import mlp, per_token, to_maps, to_tokens
-from legonet.nn.blocks.windows import lay_out
+from legonet.nn.blocks.windows import HEAD, lay_out
 
 
 class SwinBlock(nn.Module):
     def __init__(self, channels: int, dims: int, *, window: int = 7, shifted: bool = False) -> None:
         super().__init__()
         self.window, self.shifted = window, shifted
-        head_width = max(width for width in range(1, HEAD_WIDTH + 1) if channels % width == 0)
+        head_width = max(width for width in range(1, HEAD + 1) if channels % width == 0)
         self.positions = nn.Parameter(torch.empty((2 * window - 1) ** dims, channels // head_width))
         nn.init.trunc_normal_(self.positions, std=0.02)
         self.qkv = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 3 * channels))

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from legonet.nn.norms import InstanceNorm
+
 
 def _normed_conv(in_channels: int, out_channels: int, kernel: int) -> nn.Module:
     conv = nn.Conv3d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.InstanceNorm3d(out_channels))
+    return nn.Sequential(conv, InstanceNorm(out_channels))
 
 
 class Residual(nn.Module):

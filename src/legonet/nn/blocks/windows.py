@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 # Added to the logit of two tokens that share a window only because the maps were rolled.
 APART = -100.0
+HEAD = 8  # the channels of an attention head
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,16 @@ from torch.nn import functional as F
 from legonet.core import catalog
 from legonet.core.builtin.lego import V2, block_list
 from legonet.core.errors import InputError
-from legonet.nn.blocks.layers import CONV, CONV_TRANSPOSE, MAX_POOL, Level, LevelSpec, channels_last, require_sides, require_whole
+from legonet.nn.blocks.layers import (
+    CONV,
+    CONV_TRANSPOSE,
+    MAX_POOL,
+    Level,
+    LevelSpec,
+    channels_last,
+    require_sides,
+    require_whole,
+)
 from legonet.nn.blocks.se import SEBlock, SEUnit
 
 
@@ -94,9 +103,13 @@ class LegoNet(nn.Module):
         names = block_list(blocks)
         widths = [width * 2**level for level in range(len(names))]
         widths.append(bottom * widths[-1])
-        self.stem = nn.Sequential(SEBlock(in_channels, width, stem_kernel, dims), SEBlock(width, width, 3, dims))
+        self.stem = nn.Sequential(
+            SEBlock(in_channels, width, stem_kernel, dims), SEBlock(width, width, 3, dims)
+        )
         self.levels = nn.ModuleList(
-            _level(name, LevelSpec(in_channels=a, out_channels=b, dims=dims, window=window, ux_kernel=ux_kernel))
+            _level(
+                name, LevelSpec(in_channels=a, out_channels=b, dims=dims, window=window, ux_kernel=ux_kernel)
+            )
             for name, (a, b) in zip(names, pairwise(widths), strict=True)
         )
         self.steps = nn.ModuleList(_DecoderStep(a, b, dims) for a, b in pairwise(reversed(widths)))

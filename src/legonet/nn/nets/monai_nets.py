@@ -8,6 +8,7 @@ from monai.networks import nets
 from torch import Tensor, nn
 
 from legonet.nn.blocks.layers import require_sides, require_whole
+from legonet.nn.norms import GroupNorm, InstanceNorm
 
 
 class _WithHead(nn.Module):
@@ -16,6 +17,11 @@ class _WithHead(nn.Module):
     def __init__(self, body: nn.Module, last_layer: str, width: int, classes: int) -> None:
         super().__init__()
         body.set_submodule(last_layer, nn.Identity())
+        for name, module in list(body.named_modules()):  # The stock norms are slow or wrong in channels-last.
+            if isinstance(module, nn.GroupNorm):
+                body.set_submodule(name, GroupNorm(module.num_groups, module.num_channels, module.eps))
+            elif isinstance(module, nn.InstanceNorm3d):
+                body.set_submodule(name, InstanceNorm(module.num_features, affine=module.affine))
         self.body = body
         self.head = nn.Conv3d(width, classes, 1)
 
@@ -33,7 +39,9 @@ def segresnet(in_channels: int, classes: int, *, width: int = 16) -> nn.Module:
     return _WithHead(body, "conv_final.2", width, classes)
 
 
-def unetr(in_channels: int, classes: int, *, patch: Sequence[int] = (96, 96, 96), width: int = 16) -> nn.Module:
+def unetr(
+    in_channels: int, classes: int, *, patch: Sequence[int] = (96, 96, 96), width: int = 16
+) -> nn.Module:
     """`width` is the feature size. The transformer grows with it, to 768 at 16."""
     require_whole("width", width)
     require_sides(patch, 16, "UNETR")

@@ -12,6 +12,7 @@ from legonet.core.errors import InputError
 from legonet.nn.blocks.layers import require_sides, require_whole
 from legonet.nn.blocks.tokens import ChannelNorm, mlp
 from legonet.nn.blocks.unetr import Residual, Up
+from legonet.nn.norms import InstanceNorm
 
 _EPS = 1e-6
 _LAYERS = (2, 2, 8)
@@ -43,7 +44,9 @@ class _TransformerLayer(nn.Module):
 class _NestLevel(nn.Module):
     """Cuts the maps into `cuts`³ blocks of `block` tokens, and attends inside each."""
 
-    def __init__(self, channels: int, heads: int, cuts: int, block: Sequence[int], drop_rates: Sequence[float]) -> None:
+    def __init__(
+        self, channels: int, heads: int, cuts: int, block: Sequence[int], drop_rates: Sequence[float]
+    ) -> None:
         super().__init__()
         self.cuts, self.block = cuts, tuple(block)
         self.positions = nn.Parameter(torch.empty(cuts**3, math.prod(block), channels))
@@ -53,7 +56,9 @@ class _NestLevel(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         maps = x.movedim(1, -1)
         (depth, height, width), cuts = self.block, self.cuts
-        blocks = maps.reshape(len(x), cuts, depth, cuts, height, cuts, width, -1).permute(0, 1, 3, 5, 2, 4, 6, 7)
+        blocks = maps.reshape(len(x), cuts, depth, cuts, height, cuts, width, -1).permute(
+            0, 1, 3, 5, 2, 4, 6, 7
+        )
         tokens = self.layers(blocks.reshape(len(x), *self.positions.shape) + self.positions)
         return tokens.view(blocks.shape).permute(0, 1, 4, 2, 5, 3, 6, 7).reshape(maps.shape).movedim(-1, 1)
 
@@ -64,9 +69,11 @@ def _merge(in_channels: int, out_channels: int) -> nn.Module:
 
 
 class UNesT(nn.Module):
-    """`width` is that of the finest decoder step and of one attention head. The levels have 4, 8 and 16 heads."""
+    """`width` is that of the finest decoder step and of one head. Levels have 4, 8, 16 heads."""
 
-    def __init__(self, in_channels: int, classes: int, *, patch: Sequence[int] = (96, 96, 96), width: int = 32) -> None:
+    def __init__(
+        self, in_channels: int, classes: int, *, patch: Sequence[int] = (96, 96, 96), width: int = 32
+    ) -> None:
         super().__init__()
         require_whole("width", width)
         require_sides(patch, 32, "UNesT")
@@ -84,14 +91,20 @@ class UNesT(nn.Module):
             ChannelNorm(coarse, eps=_EPS),
             nn.Conv3d(coarse, 2 * coarse, 3, stride=2, padding=1),
             nn.PReLU(),
-            nn.InstanceNorm3d(2 * coarse),
+            InstanceNorm(2 * coarse),
         )
         embedding_skip = nn.Sequential(
             nn.ConvTranspose3d(fine, 2 * width, 2, stride=2, bias=False),
             nn.Conv3d(2 * width, 2 * width, 1, bias=False),
         )
         self.skips = nn.ModuleList(
-            [Residual(in_channels, width), embedding_skip, Residual(fine, fine), Residual(middle, middle), nn.Identity()]
+            [
+                Residual(in_channels, width),
+                embedding_skip,
+                Residual(fine, fine),
+                Residual(middle, middle),
+                nn.Identity(),
+            ]
         )
         self.ups = nn.ModuleList(Up(2 * factor * width, factor * width) for factor in (16, 8, 4, 2, 1))
         self.head = nn.Conv3d(width, classes, 1)

@@ -42,7 +42,9 @@ def hide_cells(image: Tensor) -> Tensor:
     sides = [min(CELL_SIDE, max(1, length // FEWEST_CELLS)) for length in shape]
     counts = [math.ceil(length / side) for length, side in zip(shape, sides, strict=True)]
     cells = math.prod(counts)
-    hidden = (random_orders(len(image), cells, image.device) < round(HIDDEN_SHARE * cells)).view(-1, 1, *counts)
+    hidden = (random_orders(len(image), cells, image.device) < round(HIDDEN_SHARE * cells)).view(
+        -1, 1, *counts
+    )
     for axis, (length, side) in enumerate(zip(shape, sides, strict=True), start=2):
         hidden = hidden.index_select(axis, torch.arange(length, device=image.device) // side)
     return torch.where(hidden, 0, image)
