@@ -109,6 +109,18 @@ def test_lesions_are_found_missed_and_false():
     assert (row["lesions"], row["lesions_found"], row["lesions_false"]) == (3, 2, 1)
 
 
+@given(density=st.floats(0, 0.4), seed=st.integers(0, 99))
+def test_lesion_counts_equal_those_of_scipy(density, seed):
+    prediction, reference = np.random.default_rng(seed).random((2, 9, 13, 17)) < density
+    (row,) = score(prediction * np.uint8(128), reference * np.uint8(128), labels=(128,))
+    (true, lesions), (predicted, parts) = (
+        ndimage.label(m, np.ones((3, 3, 3))) for m in (reference, prediction)
+    )
+    both = prediction & reference
+    assert (row["lesions"], row["lesions_found"]) == (lesions, len(set(true[both])))
+    assert row["lesions_false"] == parts - len(set(predicted[both]))
+
+
 @pytest.mark.parametrize("label", [-3, 485, 2**30])
 def test_any_integer_is_a_label(label):
     assert score(MOVED * np.int32(label), CUBE * np.int32(label), labels=(label,))[0]["dice"] == 0.5

@@ -38,7 +38,7 @@ def staple(votes: Sequence[NDArray[np.bool_]], empty_voxels: int = 0) -> NDArray
 
 
 def _iterate(said_yes: NDArray[np.bool_], counts: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Estimate each reader's sensitivity and specificity from the truth, and the truth from those, in turn."""
+    """Estimate each reader's sensitivity and specificity from the truth, then the truth from those."""
     truth = said_yes.mean(axis=1)
     prior = counts @ truth / counts.sum()
     if prior in (0, 1):

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from legonet.analysis.distances import Floats, Voxels, directed_distances, padded, surface
+from legonet.analysis.lesions import count_parts, runs
 from legonet.core.errors import InputError
-from legonet.core.image import Box, Mask, bounding_box
+from legonet.core.image import Box, Grid, Mask, bounding_box
 
 TOLERANCE_MM = 1.0
 HD95_CONVENTION = (
     "HD95 is the larger of the two directed 95th percentiles of the distances between surface voxels, "
-    "in millimetres on the reference's own grid."
+    "in millimetres on the scan's own grid."
 )
 COLUMNS = (
     *("label", "name", "dice", "precision", "recall", "hd95_mm", "mean_surface_mm", "surface_dice"),
@@ -26,7 +27,6 @@ COLUMNS = (
 )
 
 _HEADER_ROUNDING = 1e-4  # a step of 1.00001 mm is within a tolerance of 1 mm
-_TOUCHING = np.ones((3, 3, 3), bool)
 _FEW_LABELS = 4
 _LARGEST_INDEXED_LABEL = 2**16
 
@@ -65,6 +65,12 @@ def score_case(
     return rows
 
 
+def absent_rows(labels: Mapping[int, str], *, tolerance_mm: float = TOLERANCE_MM) -> list[dict[str, Any]]:
+    """The rows of labels that are in neither mask."""
+    empty = Mask(data=np.zeros((1, 1, 1), np.uint8), grid=Grid(shape=(1, 1, 1), affine=np.eye(4)))
+    return score_case(empty, empty, labels, tolerance_mm=tolerance_mm)
+
+
 def label_boxes(arrays: Collection[NDArray[Any]], labels: Collection[int]) -> dict[int, Box]:
     """For each label that occurs, the tightest box that holds it in all of the arrays."""
     boxes: dict[int, Box] = {}
@@ -76,9 +82,11 @@ def label_boxes(arrays: Collection[NDArray[Any]], labels: Collection[int]) -> di
 
 
 def _own_boxes(array: NDArray[Any], labels: Collection[int]) -> dict[int, Box]:
-    outer = bounding_box(array)
-    if outer is None or not labels:
+    # One pass over the whole scan finds the shadow of everything in it. The view saves a conversion.
+    shadow = bounding_box((array.view(bool) if array.itemsize == 1 else array).any(axis=0))
+    if shadow is None or not labels:
         return {}
+    outer = (slice(0, len(array)), *shadow)
     crop = array[outer]
     indexable = min(labels) > 0 and max(labels) <= _LARGEST_INDEXED_LABEL
     if indexable and (len(labels) > _FEW_LABELS or crop.size < 2**16):
@@ -96,8 +104,9 @@ def _own_boxes(array: NDArray[Any], labels: Collection[int]) -> dict[int, Box]:
 def _overlap_scores(predicted: Voxels, true: Voxels, voxel_ml: float) -> dict[str, Any]:
     both = predicted & true
     n_predicted, n_true, n_both = (int(np.count_nonzero(part)) for part in (predicted, true, both))
-    lesions, found = _count_parts(true, both)
-    predicted_parts, confirmed = _count_parts(predicted, both)
+    shared, _ = runs(both)
+    lesions, found = count_parts(true, shared)
+    predicted_parts, confirmed = count_parts(predicted, shared)
     outcomes = [["absent", "missed"], ["invented", "scored"]]
     return {
         "dice": _share(2 * n_both, n_predicted + n_true),
@@ -116,16 +125,6 @@ def _overlap_scores(predicted: Voxels, true: Voxels, voxel_ml: float) -> dict[st
 
 def _share(part: int, whole: int) -> float:
     return part / whole if whole else math.nan
-
-
-def _count_parts(inside: Voxels, both: Voxels) -> tuple[int, int]:
-    """The number of 26-connected parts, and how many of them share a voxel with the other mask."""
-    parts, count = ndimage.label(inside, _TOUCHING)
-    if count <= 1:
-        return count, int(both.any())
-    touched = np.zeros(count + 1, bool)
-    touched[parts[both]] = True
-    return count, int(touched.sum())
 
 
 def _surface_scores(one: Voxels, other: Voxels, steps_mm: Floats, tolerance_mm: float) -> dict[str, float]:

@@ -77,10 +77,15 @@ def paired_values(measurements: pd.DataFrame, first: str, second: str) -> pd.Dat
 
     `measurements` has a row for each case, source, label and measure, with `patient`, `name` and `value`.
     """
-    one, other = (measurements[measurements["source"] == source] for source in (first, second))
-    keys = ["case", "label", "measure"]
-    paired = one.rename(columns={"value": "first"}).merge(other[[*keys, "value"]], on=keys)
-    return paired.rename(columns={"value": "second"}).drop(columns="source")
+    one, other = (
+        measurements[measurements["source"] == source].drop(columns="source") for source in (first, second)
+    )
+    paired = one.rename(columns={"value": "first"}).merge(
+        other.rename(columns={"value": "second"}), how="outer"
+    )
+    paired = paired[paired["case"].isin(set(one["case"]) & set(other["case"]))]
+    order = {measure: n for n, measure in enumerate(measurements["measure"].unique())}
+    return paired.iloc[np.lexsort((paired["measure"].map(order), paired["label"]))]
 
 
 def measurement_agreement(measurements: pd.DataFrame, pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:

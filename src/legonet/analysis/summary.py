@@ -15,7 +15,7 @@ from legonet.analysis.metrics import COLUMNS, HD95_CONVENTION
 RESAMPLES = 2000
 METRICS = ("dice", "precision", "recall", "hd95_mm", "mean_surface_mm", "surface_dice", "volume_error_ml")
 _COUNTS = ("lesions", "lesions_found", "lesions_false")
-_CONVENTIONS = {
+CONVENTIONS = {
     "hd95": HD95_CONVENTION,
     "means": (
         "Each figure is the mean over labels of the mean over cases. A label absent from both masks enters "
@@ -90,7 +90,7 @@ def summarise(scores: pd.DataFrame) -> dict[str, Any]:
         "folds": folds,
         "fold_dice_sd": pd.Series([fold["dice"] for fold in folds], dtype=float).std(),
     }
-    summary |= {"tolerance_mm": scores["tolerance_mm"].max(), "conventions": _CONVENTIONS}
+    summary |= {"tolerance_mm": scores["tolerance_mm"].max(), "conventions": CONVENTIONS}
     return dict(json_ready(summary))
 
 
