@@ -95,3 +95,9 @@ def render_page(template: str, **context: Any) -> str:
     The filters `number`, `interval` and `counted` are this module's `number`, `interval` and `count`.
     """
     return _environment().get_template(template).render(**context)
+
+
+def problem_sections(failed: Mapping[str, str]) -> list[Section]:
+    """A table of what went wrong with which case, if anything did."""
+    table = pd.DataFrame(list(failed.items()), columns=["Case", "Problem"])
+    return [Section("Cases with a problem", table=table)] if failed else []
