@@ -13,7 +13,7 @@ from legonet.cli import build_app
 from legonet.core import catalog
 from legonet.core.methods import Method
 from legonet.nn.blocks.swin import SwinBlock
-from legonet.nn.cost import Cost, measure_cost
+from legonet.nn.cost import Cost, _MacCounter, measure_cost
 
 
 def test_convolutions_by_hand():
@@ -46,6 +46,27 @@ def test_fused_attention_keeps_no_weights():
     assert cost.activation_bytes == 4 * (
         3 * 8000 + 1000
     )  # input, projection, output; a log-sum for each query
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: (x[:, :1] * x[0, :, :1], x > 0, x.long() / 2, F.gelu(x)),
+        lambda x: (torch.cat([x, x[:, :1]], 1), x.mean((2, -1)), *torch.var_mean(x, (2, 3), keepdim=True)),
+        lambda x: (F.interpolate(x, scale_factor=2, mode="bilinear"), F.interpolate(x, (5, 5)), x.softmax(1)),
+        lambda x: (
+            F.group_norm(x, 2),
+            F.instance_norm(x),
+            F.layer_norm(x, (5,)),
+            F.linear(x, x[0, 0], x[0, 0, :, 0]),
+        ),
+    ],
+)
+def test_shortcuts_give_the_shapes_of_real_results(operation):
+    with _MacCounter():
+        counted = operation(torch.empty(2, 4, 3, 5, device="meta"))
+    real = operation(torch.ones(2, 4, 3, 5))
+    assert [(x.shape, x.dtype) for x in counted] == [(x.shape, x.dtype) for x in real]
 
 
 def test_counting_and_training_lego_leave_the_compiler_unloaded():

@@ -13,13 +13,9 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from legonet.nn.meta_results import meta_result
+
 aten = torch.ops.aten
-_RESIZERS = (
-    aten.upsample_bilinear2d,
-    aten.upsample_trilinear3d,
-    aten.upsample_nearest2d,
-    aten.upsample_nearest3d,
-)
 
 
 @dataclass(frozen=True)
@@ -34,48 +30,6 @@ class Cost:
     paper_macs: int = 0
 
 
-def _result_of(func: Any, args: Any, kwargs: Any) -> Any:
-    """Shapes of element-wise steps and norms, whose own meta kernels are slow and import torch's compiler."""
-    operator = func.overloadpacket
-    if torch.Tag.pointwise in func.tags and operator is not aten.clone and args and _is_meta(args[0]):
-        if func._schema.is_mutable:
-            return kwargs.get("out", args[0])
-        full = torch.broadcast_tensors(*filter(_is_meta, args))[0]
-        samples = (
-            torch.ones((1,) * min(a.ndim, 1), dtype=a.dtype, device="cpu") if _is_meta(a) else a for a in args
-        )
-        return _blank(
-            args[0] if args[0].shape == full.shape else full.new_empty(full.shape),
-            func(*samples, **kwargs).dtype,
-        )
-    if operator in (aten.native_batch_norm, aten.native_group_norm):
-        statistics = (args[3], args[6]) if operator is aten.native_group_norm else (args[0].shape[1],)
-        return _blank(args[0]), args[0].new_empty(statistics), args[0].new_empty(statistics)
-    if operator is aten.native_layer_norm:
-        statistics = (*args[0].shape[: -len(args[1])], 1)
-        return args[0].new_empty(args[0].shape), args[0].new_empty(statistics), args[0].new_empty(statistics)
-    if operator is aten.var_mean and len(args) > 1 and kwargs.get("keepdim"):
-        reduced = [axis % args[0].ndim for axis in args[1]]
-        statistics = tuple(1 if axis in reduced else side for axis, side in enumerate(args[0].shape))
-        return args[0].new_empty(statistics), args[0].new_empty(statistics)
-    if operator is aten.addmm:
-        return args[1].new_empty(len(args[1]), args[2].shape[1])
-    if operator in _RESIZERS:
-        return args[0].new_empty((*args[0].shape[:2], *args[1]))
-    if operator in (aten._softmax, aten._safe_softmax):
-        return args[0].new_empty(args[0].shape)
-    return func(*args, **kwargs)
-
-
-def _is_meta(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_meta
-
-
-def _blank(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    order = sorted(range(like.ndim), key=lambda axis: -like.stride(axis))
-    return torch.empty_permuted(like.shape, order, dtype=dtype or like.dtype, device="meta")
-
-
 class _MacCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
@@ -86,7 +40,7 @@ class _MacCounter(TorchDispatchMode):
         return False  # Otherwise the first call imports the compiler, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = _result_of(func, args, kwargs or {})
+        result = meta_result(func, args, kwargs or {})
         operator = func.overloadpacket
         if operator is aten.convolution:
             image, weight, transposed = args[0], args[1], args[6]

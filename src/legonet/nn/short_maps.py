@@ -13,7 +13,10 @@ from torch import Tensor, nn
 def guard_short_maps(network: nn.Module) -> None:
     """Make the network's convolutions learn in float32 from such inputs. Calling it again changes nothing."""
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Conv3d) and _in_float32 not in layer._forward_hooks.values():
+        exposed = isinstance(layer, nn.Conv2d | nn.Conv3d) and not getattr(
+            layer, "sound_on_short_maps", False
+        )
+        if exposed and _in_float32 not in layer._forward_hooks.values():
             layer.register_forward_hook(_in_float32)
 
 
