@@ -47,6 +47,7 @@ def plain_copy(network):
         if stock is not nn.Module:
             module.__class__ = stock
     if hasattr(network, "fuse"):
+        network.backbone.config._attn_implementation = "sdpa"
         network._fused = as_published(network)
     return network
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from legonet.nn.activations import GELU
-from legonet.nn.convs import AtrousConv2d, ConvTranspose2d, ConvTranspose3d, DepthwiseConv2d
+from legonet.nn.activations import GELU, Dropout
+from legonet.nn.convs import AtrousConv2d, ConvTranspose2d, ConvTranspose3d, CubeConv3d, DepthwiseConv2d
 from legonet.nn.norms import GroupNorm, InstanceNorm, TokenGroupNorm, group_norm
 
 
@@ -39,6 +39,8 @@ LAYERS = {
     "group 3d": (lambda: GroupNorm(1, 8), (1, 8, 3, 5, 7)),
     "instance": (lambda: InstanceNorm(8), (2, 8, 4, 4, 4)),
     "gelu": (GELU, (2, 8, 5, 6)),
+    "cube, small": (lambda: CubeConv3d(8, 4), (2, 8, 3, 4, 5)),
+    "cube, short": (lambda: CubeConv3d(8, 4), (2, 8, 2, 7, 9)),
     "transposed": (lambda: ConvTranspose2d(8, 4, 2, 2), (2, 8, 5, 6)),
     "transposed 3d": (lambda: ConvTranspose3d(8, 4, 3, 2, 1, 1), (2, 8, 3, 4, 5)),
     "depthwise": (lambda: DepthwiseConv2d(8, 3), (2, 8, 6, 7)),
@@ -96,3 +98,12 @@ def test_token_norm_works_across_the_tokens():
     # Two channels are two groups: (1, 3) and (10, 30) each become (-1, 1).
     tokens = torch.tensor([[[1.0, 10], [3, 30]]])
     torch.testing.assert_close(TokenGroupNorm(2)(tokens), torch.tensor([[[-1.0, -1], [1, 1]]]))
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    layer, x = Dropout(0.2), torch.ones(4, 10, 50, 50)
+    assert layer(x).unique().tolist() == [0, 1.25]
+    # Each channel has 10,000 values, so its mean has an SD of 0.005.
+    assert layer(x).mean((0, 2, 3)).tolist() == pytest.approx([1] * 10, abs=0.02)
+    assert torch.equal(layer.eval()(x), x)

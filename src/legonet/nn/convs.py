@@ -10,6 +10,8 @@ from torch.nn.grad import conv2d_weight
 
 from legonet.nn.norms import Rows, is_eager_cpu
 
+_SMALL_MAP = 64  # voxels
+
 
 class _AddBias(torch.autograd.Function):
     @staticmethod
@@ -44,6 +46,28 @@ class ConvTranspose2d(nn.ConvTranspose2d):
 class ConvTranspose3d(nn.ConvTranspose3d):
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return _transposed(self, x)
+
+
+class CubeConv3d(nn.Conv3d):
+    """3 × 3 × 3, padded to keep the size. On a small map the stock kernel spends most of its time reordering
+    the weights, so there we gather each voxel's neighbours and take one matrix product."""
+
+    sound_on_short_maps = True
+
+    def __init__(self, in_channels: int, out_channels: int, *, bias: bool = True) -> None:
+        super().__init__(in_channels, out_channels, 3, padding=1, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        sides = x.shape[2:]
+        if not is_eager_cpu(x) or not (
+            sides.numel() <= _SMALL_MAP or (min(sides) < 3 and torch.is_grad_enabled())
+        ):
+            return super().forward(x)
+        padded = F.pad(x.movedim(1, -1), (0, 0, 1, 1, 1, 1, 1, 1))
+        places = torch.arange(padded.shape[1:4].numel()).view(padded.shape[1:4])
+        neighbours = places.unfold(0, 3, 1).unfold(1, 3, 1).unfold(2, 3, 1).flatten()
+        gathered = padded.flatten(1, 3).index_select(1, neighbours).view(len(x), *sides, -1)
+        return F.linear(gathered, self.weight.movedim(1, -1).flatten(1), self.bias).movedim(-1, 1)
 
 
 def _spaced_out(grad: Tensor, like: Tensor, stride: int) -> Tensor:
@@ -90,13 +114,15 @@ class _Depthwise(torch.autograd.Function):
 class DepthwiseConv2d(nn.Conv2d):
     """Without bias, and padded to keep the size. It may have a stride or a dilation, but not both."""
 
+    sound_on_short_maps = True
+
     def __init__(self, channels: int, kernel: int, stride: int = 1, dilation: int = 1) -> None:
         padding = kernel // 2 * dilation
         super().__init__(channels, channels, kernel, stride, padding, dilation, groups=channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         gap = self.dilation[0]
-        if not (is_eager_cpu(x) and torch.is_grad_enabled()) or x.shape[2] % gap or x.shape[3] % gap:
+        if not (is_eager_cpu(x) and torch.is_grad_enabled()):
             return super().forward(x)
         if torch.is_autocast_enabled("cpu"):
             x = x.to(torch.get_autocast_dtype("cpu"))
@@ -104,16 +130,19 @@ class DepthwiseConv2d(nn.Conv2d):
         if gap == 1:
             return _Depthwise.apply(x, weight, self.stride[0])
         # A dilated convolution is a plain one on each of the interleaved grids.
-        count, channels, height, width = x.shape
-        grids = x.movedim(1, -1).reshape(count, height // gap, gap, width // gap, gap, channels)
+        height, width = x.shape[2:]
+        pixels = F.pad(x.movedim(1, -1), (0, 0, 0, -width % gap, 0, -height % gap))
+        grids = pixels.unflatten(2, (-1, gap)).unflatten(1, (-1, gap))
         grids = grids.permute(0, 2, 4, 1, 3, 5)
         y = _Depthwise.apply(grids.flatten(0, 2).movedim(-1, 1), weight, 1).movedim(1, -1)
         y = y.reshape(grids.shape).permute(0, 3, 1, 4, 2, 5)
-        return y.reshape(count, height, width, channels).movedim(-1, 1)
+        return y.reshape(pixels.shape)[:, :height, :width].movedim(-1, 1)
 
 
 class AtrousConv2d(nn.Conv2d):
     """A bias-free 3 × 3 convolution, dilated so far that most of its products would be with padding."""
+
+    sound_on_short_maps = True
 
     def __init__(self, in_channels: int, out_channels: int, dilation: int) -> None:
         super().__init__(in_channels, out_channels, 3, padding=dilation, dilation=dilation, bias=False)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from legonet.core.errors import InputError
+from legonet.nn.activations import Dropout
 from legonet.nn.convs import AtrousConv2d
 from legonet.nn.nets.mobile import InvertedResidual, conv_norm, normed
 from legonet.nn.widths import scaling
@@ -73,7 +74,7 @@ class DeepLabV3(nn.Module):
         scaled = scaling(width, published=16)
         self.backbone = _backbone(in_channels, scaled, stride)
         self.pyramid = _Pyramid(scaled(960), scaled(256))
-        self.refine = nn.Sequential(nn.Dropout(0.5), conv_norm(scaled(256), scaled(256), _RELU, kernel=3))
+        self.refine = nn.Sequential(Dropout(0.5), conv_norm(scaled(256), scaled(256), _RELU, kernel=3))
         self.head = nn.Conv2d(scaled(256), classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import SegformerConfig, SegformerModel
 
+from legonet.nn.activations import Dropout
 from legonet.nn.norms import replace_layer_norms
 from legonet.nn.widths import require_count
 
@@ -15,13 +16,19 @@ class SegFormer(nn.Module):
         super().__init__()
         require_count("width", width, works=32)
         widths, fused = [width * heads for heads in (1, 2, 5, 8)], 8 * width
-        config = SegformerConfig(num_channels=in_channels, hidden_sizes=widths, decoder_hidden_size=fused)
+        config = SegformerConfig(
+            num_channels=in_channels,
+            hidden_sizes=widths,
+            decoder_hidden_size=fused,
+            # With so few keys, the fused kernel saves little memory and is slower on a CPU.
+            attn_implementation="eager",
+        )
         self.backbone = SegformerModel(config)
         replace_layer_norms(self.backbone)
         self.project = nn.ModuleList(nn.Linear(stage, fused) for stage in widths)
         self.fuse = nn.Linear(len(widths) * fused, fused, bias=False)
         self.finish = nn.Sequential(
-            nn.BatchNorm2d(fused), nn.ReLU(inplace=True), nn.Dropout(config.classifier_dropout_prob)
+            nn.BatchNorm2d(fused), nn.ReLU(inplace=True), Dropout(config.classifier_dropout_prob)
         )
         self.head = nn.Conv2d(fused, classes, 1)
 

@@ -1,6 +1,7 @@
 """The U-Net of both papers, in 2D and 3D."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,11 +9,15 @@ from torch import Tensor, nn
 
 from legonet.core.errors import require_choice
 from legonet.nn.activations import GELU
-from legonet.nn.convs import ConvTranspose2d, ConvTranspose3d
+from legonet.nn.convs import ConvTranspose2d, ConvTranspose3d, CubeConv3d
 from legonet.nn.norms import GroupNorm, InstanceNorm, group_norm
 from legonet.nn.widths import require_count
 
 CONV = {2: nn.Conv2d, 3: nn.Conv3d}
+_SAME_SIZE_CONV: dict[int, Callable[..., nn.Module]] = {
+    2: partial(nn.Conv2d, kernel_size=3, padding=1),
+    3: CubeConv3d,
+}
 _CONV_TRANSPOSE = {2: ConvTranspose2d, 3: ConvTranspose3d}
 _MAX_POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"gelu": GELU, "relu": lambda: nn.ReLU(inplace=True)}
@@ -73,7 +78,7 @@ class UNet(nn.Module):
         activate = _ACTIVATIONS[require_choice("activation", str(activation), _ACTIVATIONS)]
 
         def double_conv(before: int, after: int) -> list[nn.Module]:
-            first, second = (CONV[dims](inputs, after, 3, padding=1, bias=bias) for inputs in (before, after))
+            first, second = (_SAME_SIZE_CONV[dims](inputs, after, bias=bias) for inputs in (before, after))
             return [first, make_norm(after), activate(), second, make_norm(after), activate()]
 
         # The first convolution stands apart, since masked modelling steps in right after it.
