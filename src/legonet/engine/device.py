@@ -59,6 +59,12 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch has an error type for this on CUDA only.
+    said = any(words in str(error) for words in ("DefaultCPUAllocator", "out of memory"))
+    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 def synchronise(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

@@ -1,0 +1,168 @@
+"""Dividing labelled cases into those that teach and those that score, and scoring the latter."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from legonet.analysis.metrics import score_case
+from legonet.api._predictions import CASES_FILE, case_row
+from legonet.api._runs import Workshop
+from legonet.core.errors import InputError
+from legonet.core.image import Mask, Volume
+from legonet.core.progress import progress
+from legonet.core.tables import to_csv
+from legonet.core.threads import in_threads
+from legonet.engine.infer import Prediction, Predictor
+from legonet.engine.model import Model
+from legonet.io import write_mask
+from legonet.io.cases import Case, Dataset
+from legonet.io.dataset import counted, some_of
+from legonet.io.folds import Fold, Splits, hold_out, make_folds
+
+log = logging.getLogger(__name__)
+ALL_CASES = "all cases"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Division:
+    cases: dict[str, Case]  # all of them, by id
+    folds: list[Fold]  # those to be trained
+    fold_count: int  # of the whole cross-validation
+    test: list[Case]
+    unscored: list[str]  # seen by an earlier model, or corrected from a prediction
+
+    def named(self, ids: Sequence[str]) -> list[Case]:
+        return [self.cases[name] for name in ids]
+
+
+def _chosen(folds: Sequence[Fold], fold: int | str) -> list[Fold]:
+    by_name = {str(number): one for number, one in enumerate(folds)} | {one.name: one for one in folds}
+    if str(fold).lower() == "all":
+        return list(folds)
+    if str(fold) not in by_name:
+        raise InputError(
+            f"There is no fold {fold}. Give --fold all, none, or {some_of(f.name for f in folds)}."
+        )
+    return [by_name[str(fold)]]
+
+
+def divide(
+    shop: Workshop,
+    dataset: Dataset,
+    *,
+    folds: int | str,
+    fold: int | str,
+    splits: Splits | None,
+    test_share: float | None,
+    test_ids: set[str],
+) -> Division:
+    cases, seen = dataset.cases, shop.parent and shop.parent.card.seen
+    known = {case.patient for case in cases if seen and seen.includes(*shop.identities([case]))}
+    unscored = [case.id for case in cases if case.corrected or case.patient in known]
+    if test_share is not None:
+        test_ids = {case.id for case in hold_out([c for c in cases if c.id not in unscored], test_share)[1]}
+    test_patients = {case.patient for case in cases if case.id in test_ids}
+    kept = [case for case in cases if case.patient not in test_patients]
+    if test_share is None and (
+        both := [c.id for c in cases if c.patient in test_patients and c.id not in test_ids]
+    ):
+        raise InputError(
+            f"The patients of {some_of(both)} are in the test set too. Remove them from one side."
+        )
+    made = []
+    if str(fold).lower() != "none":
+        # The folds do not depend on --seed, so that runs with different seeds can be compared.
+        splits = splits or dataset.splits
+        made = make_folds(cases if splits else kept, folds, splits=splits, never_scored=unscored)
+    outside = {case.id for case in kept}
+    made = [
+        Fold(f.name, *(tuple(n for n in side if n in outside) for side in (f.train, f.val))) for f in made
+    ]
+    chosen = _chosen(made, fold) if made else [Fold(ALL_CASES, tuple(case.id for case in kept), ())]
+    for one in chosen:
+        if not any(shop.examples[name].structures for name in one.train):
+            raise InputError(
+                f"Fold {one.name} has no labelled case to learn from. Try --fold none, or add masks."
+            )
+    if unscored:
+        log.warning(f"{unscored_sentence(unscored)} {some_of(unscored)}.")
+    return Division(
+        cases={case.id: case for case in cases},
+        folds=chosen,
+        fold_count=len(made),
+        test=[case for case in cases if case.id in test_ids and case.id not in unscored],
+        unscored=unscored,
+    )
+
+
+def unscored_sentence(unscored: Sequence[str]) -> str:
+    return (
+        f"Left out of every score ({counted(len(unscored), 'case')}), because the model of --init had seen the "
+        "patient or the mask was corrected from a prediction:"
+    )
+
+
+@dataclass
+class Scorer:
+    """Predicts held-out cases by the one prediction path, and scores them on their own grids."""
+
+    shop: Workshop
+    model: Model
+    division: Division
+    _predicted: dict[str, Mask] = field(default_factory=dict)
+
+    def _predictor(self, members: slice) -> Predictor:
+        card, device = self.model.card, self.shop.request.device
+        return self.model.predictor(device, card.plan.precision, members)
+
+    def _record(self, prefix: str, job: tuple[Case, str, Prediction]) -> tuple[list[Any], dict[str, Any]]:
+        case, fold, prediction = job
+        example, mask, card = self.shop.examples[case.id], prediction.mask, self.model.card
+        assert example.mask
+        self.shop.folder.write(
+            f"{prefix}predictions/{case.id}.nii.gz", partial(write_mask, mask, like=example.scan)
+        )
+        self._predicted[case.id] = replace(mask, data=self.shop.shelf.keep(mask.data))
+        scores = [
+            {"case": case.id, **row, "patient": case.patient, "site": case.site, "fold": fold}
+            for row in score_case(mask, example.mask, card.labels)
+        ]
+        row = {"case": case.id, "status": "done", "seen_in_training": False, "fold": fold}
+        return scores, row | case_row(card, example.scan, prediction)
+
+    def _score(self, groups: Sequence[tuple[str, slice, Sequence[Case]]], prefix: str) -> pd.DataFrame:
+        jobs = (
+            (case, fold, predictor.predict(self.shop.examples[case.id].scan))
+            for fold, members, cases in groups
+            for predictor in [self._predictor(members)]
+            for case in cases
+        )
+        scores, rows = [], []
+        with progress("Scoring", sum(len(cases) for _, _, cases in groups)) as advance:
+            for own, row in in_threads(partial(self._record, prefix), jobs, workers=1):
+                scores += own
+                rows.append(row)
+                advance()
+        if rows:
+            self.shop.folder.write(f"{prefix}predictions/{CASES_FILE}", to_csv(pd.DataFrame(rows)))
+        return pd.DataFrame(scores)
+
+    def validation(self) -> pd.DataFrame:
+        """Each fold's held-out cases, by that fold's network alone."""
+        folds = enumerate(self.division.folds)
+        return self._score([(f.name, slice(n, n + 1), self.division.named(f.val)) for n, f in folds], "")
+
+    def test(self, prefix: str) -> pd.DataFrame:
+        """The test cases, by the folds together, as `predict` would."""
+        return self._score([("test", slice(None), self.division.test)], prefix)
+
+    def load(self, case: str) -> tuple[Volume | None, Mask, Mask]:
+        example = self.shop.examples[case]
+        assert example.mask
+        return example.scan, example.mask, self._predicted[case]

@@ -1,0 +1,156 @@
+"""The prediction path. Every method, at validation and on a cohort, goes through `Predictor.predict`."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from legonet.core.errors import InputError
+from legonet.core.image import Box, Mask, Volume, bounding_box, label_dtype
+from legonet.core.specs import Member, Pass
+from legonet.engine.cleanup import clean_up
+from legonet.engine.device import autocast, channels_last, place
+from legonet.engine.intensity import background, normalise, sample_voxels, scan_windows
+from legonet.engine.layout import WHOLE, Layout
+from legonet.engine.regions import regions_around
+from legonet.engine.resize import likeliest_labels, resize_image
+from legonet.engine.tiles import tiled_slabs
+from legonet.nn.network import to_slices, to_volumes
+
+# A coarse pass marks what is over half as likely as its best find, unless even that is less likely than this.
+_LEAST_FIND = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    mask: Mask
+    removed_ml: float  # by the clean-up
+    # The Dice that the mask would have if the probabilities were right. Folds and views that disagree lower it.
+    confidence: float
+
+
+def _for_prediction(network: nn.Module, device: torch.device) -> nn.Module:
+    """A copy with each batch norm folded into the convolution before it."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for layers in [module for module in network.modules() if type(module).forward is nn.Sequential.forward]:
+        assert isinstance(layers, nn.Sequential)
+        for place_of, (conv, norm) in enumerate(itertools.pairwise(list(layers))):
+            plain = type(conv) in (nn.Conv2d, nn.Conv3d) and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d)
+            if plain and norm.track_running_stats:
+                layers[place_of], layers[place_of + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
+    return place(network, device)
+
+
+class _Confidence:
+    """Sums, over slabs, what the expected Dice of each label needs."""
+
+    def __init__(self, labels: int) -> None:
+        self._sums = torch.zeros(3, labels + 1)  # probability where it wins, voxels won, probability anywhere
+
+    def watch(self, slabs: Iterable[Tensor]) -> Iterator[Tensor]:
+        for slab in slabs:
+            # The faint probabilities of a wide background say nothing about this case.
+            doubt = slab[0] < 0.98
+            if box := bounding_box(doubt.cpu().numpy()):
+                near = slab[:, *box][:, doubt[box]].cpu()
+                best, winner = near.max(dim=0)
+                self._sums[0].index_add_(0, winner, best)
+                self._sums[1].index_add_(0, winner, torch.ones_like(best))
+                self._sums[2] += near.sum(dim=1)
+            yield slab
+
+    def expected_dice(self) -> float:
+        overlap, won, expected = self._sums[:, 1:]
+        present = won > 0
+        return float((2 * overlap / (won + expected))[present].mean()) if present.any() else 0.0
+
+
+class Predictor:
+    """The members of a model, ready on a device. Their probabilities are averaged."""
+
+    def __init__(
+        self,
+        passes: Sequence[Pass],
+        members: Sequence[Member],
+        networks: Sequence[Sequence[nn.Module]],
+        labels: Mapping[int, str],
+        *,
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self._passes, self._members, self._labels = passes, members, labels
+        self._device, self._precision = device, precision
+        self._networks = [[_for_prediction(network, device) for network in own] for own in networks]
+        gaps = [member.main_part_gap_mm for member in members]
+        shared = [label for label in gaps[0] if all(label in other for other in gaps)]
+        self._gaps_mm = {label: max(other[label] for other in gaps) for label in shared}
+
+    def _forward(self, network: nn.Module, image: Tensor, dims: int) -> Tensor:
+        with autocast(self._device, self._precision):
+            logits = network(channels_last(to_slices(image) if dims == 2 else image))
+        logits = to_volumes(logits, len(image)) if dims == 2 else logits
+        logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
+        return (functional.pad(logits, (0, 0) * 3 + (1, 0)) if logits.shape[1] == 1 else logits).softmax(1)
+
+    def _probabilities(self, index: int, layout: Layout, windows: Sequence[Tensor], tiles: Tensor) -> Tensor:
+        spec, total = self._passes[index], None
+        axes = [2 + layout.axes.index(axis) for axis in spec.mirror]
+        views = [flips for count in range(len(axes) + 1) for flips in itertools.combinations(axes, count)]
+        for networks, window in zip(self._networks, windows, strict=True):
+            image = normalise(tiles, window, logarithm="pet" in spec.normalise)
+            for flips in views:
+                result = self._forward(networks[index], image.flip(flips) if flips else image, spec.dims)
+                result = result.flip(flips) if flips else result
+                total = result if total is None else total.add_(result)
+        assert total is not None
+        return total.div_(len(views) * len(windows))
+
+    def _slabs(
+        self, index: int, scan: Volume, samples: Sequence[NDArray[Any]], layout: Layout
+    ) -> Iterator[Tensor]:
+        spec, fill = self._passes[index], background(samples)
+        image = resize_image(layout.view(scan.data), layout.to_working(), fill)
+        windows = [scan_windows(spec.normalise, member.intensities, samples) for member in self._members]
+        on_device = [torch.from_numpy(window[None]).to(self._device) for window in windows]
+        return tiled_slabs(
+            image, fill, spec, partial(self._probabilities, index, layout, on_device), self._device
+        )
+
+    @torch.no_grad()
+    def locate(self, scan: Volume, samples: Sequence[NDArray[Any]]) -> list[Box]:
+        """The regions for the last pass: what a coarse pass finds, or else the whole scan."""
+        coarse, fine = self._passes[0], self._passes[-1]
+        if not coarse.locates:
+            return [WHOLE]
+        layout = Layout(scan.grid, coarse.grid)
+        found = torch.cat([slab[1] for slab in self._slabs(0, scan, samples, layout)]).cpu().numpy()
+        marked = found > max(found.max() / 2, _LEAST_FIND)
+        return regions_around(marked, layout.grid, scan.grid, coarse.margin_mm, fine)
+
+    @torch.no_grad()
+    def predict(self, scan: Volume) -> Prediction:
+        """Segment a scan, and return the mask on its own grid."""
+        last = len(self._passes) - 1
+        if len(scan.data) != (channels := len(self._passes[last].normalise)):
+            raise InputError(
+                f"The model takes {channels} channel(s), and this scan has {len(scan.data)}. "
+                "Give it the same channels as in training, in files that end in _0000, _0001 and so on."
+            )
+        samples, confidence = sample_voxels(scan), _Confidence(len(self._labels))
+        values = np.array([0, *sorted(self._labels)], label_dtype(list(self._labels)))
+        labels = np.zeros_like(scan.data[0], values.dtype, subok=False)
+        for box in self.locate(scan, samples):
+            layout = Layout(scan.grid, self._passes[last].grid, box)
+            slabs = confidence.watch(self._slabs(last, scan, samples, layout))
+            likeliest_labels(slabs, layout.to_scan(), values, layout.view(labels))
+        removed_ml = clean_up(labels, scan.grid, self._gaps_mm)
+        mask = Mask(data=labels, grid=scan.grid, labels=self._labels)
+        return Prediction(mask=mask, removed_ml=removed_ml, confidence=confidence.expected_dice())

@@ -1,0 +1,156 @@
+"""The default recipe: designs from small to large, of which the budget picks one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from legonet.core import catalog
+from legonet.core.methods import Options
+from legonet.core.specs import Augment, Optimiser, Pass, Reason
+from legonet.engine.intensity import NORMALISATIONS
+from legonet.engine.plan.cohort import AXIS_NAMES, Cohort
+from legonet.engine.plan.design import Design, stages_for, switched
+from legonet.engine.plan.geometry import (
+    LOCATE_MARGIN_VOXELS,
+    Geometry,
+    choose_geometry,
+    choose_levels,
+    choose_patch,
+    coarse_geometry,
+    times,
+)
+from legonet.engine.plan.request import Request
+
+_OPTIMISER = Optimiser(name="muon", rate=0.02, weight_decay=0.03, schedule="linear")
+_FINE_TUNING_RATE = 0.5
+_NORMALISE = {"CT": "ct", "PET": "pet"}
+_SCALES = (1, 2, 4, 8)
+_COARSE_SHARE = 0.3
+_NEAR_LABELS = 0.75
+# Times that each training scan is seen, from which the second and third levels of augmentation pay.
+_LAPS_FOR_LEVEL = (40, 200)
+_LEVELS = (
+    Augment(),
+    Augment(warp_chance=0.4, rotate_deg=12, zoom=0.12, shift=0.06, gamma=0.25, contrast=0.15, noise=0.1),
+    Augment(warp_chance=0.5, rotate_deg=18, zoom=0.2, shift=0.08, gamma=0.35, contrast=0.22, noise=0.15),
+    Augment(
+        warp_chance=0.6,
+        rotate_deg=25,
+        zoom=0.25,
+        shift=0.1,
+        elastic_voxels=1.5,
+        gamma=0.4,
+        contrast=0.25,
+        noise=0.2,
+    ),
+)
+
+
+@dataclass(frozen=True)
+class AutoRecipe:
+    request: Request
+    cohort: Cohort
+
+    def designs(self) -> Iterator[Design]:
+        """Wider networks first, then larger patches and batches."""
+        request = self.request
+        stated = request.parent or any(
+            name in request.options for size in request.method.sizes for name in size
+        )
+        sizes = ({},) if stated or not request.method.sizes else request.method.sizes
+        for size in sizes[:-1]:
+            yield self._design(size, 1)
+        for scale in _SCALES:
+            yield self._design(sizes[-1], scale)
+
+    def _design(self, size: Options, scale: float) -> Design:
+        request, inherited = self.request, self.request.parent and self.request.parent.plan.passes[-1]
+        dims = inherited.dims if inherited else request.settings.get("dims", request.method.dims)
+        fine = choose_geometry(self.cohort, dims, request.settings, scale)
+        may_locate = self.cohort.labels and len(request.method.stages) == 1
+        coarse = coarse_geometry(fine, request.settings.get("locate"), scale) if may_locate else None
+        passes, reasons = [], list(fine.reasons)
+        if coarse:
+            margin_mm = float(LOCATE_MARGIN_VOXELS * coarse.spacing_mm.max())
+            passes.append(replace(self._finder(coarse, scale), locates=True, margin_mm=round(margin_mm, 1)))
+            fine = replace(fine, size_mm=np.minimum(fine.size_mm, fine.extent_mm + 3 * margin_mm))
+            reasons += coarse.reasons
+        last = replace(self._pass(fine, size, scale), share=1 - _COARSE_SHARE * len(passes))
+        whole = (np.array(last.patch) >= 0.95 * fine.size_voxels)[-last.dims :].all()
+        why = "it holds the usual scan or region whole" if whole else "the most that keeps steps quick"
+        patch = f"{last.batch} of {times(last.patch[-last.dims :])} voxels"
+        reasons.append(Reason(setting="Patches per step", value=patch, why=why))
+        for modality, kind in zip(self.cohort.modalities, last.normalise, strict=True):
+            reasons.append(
+                Reason(setting="Intensities", value=NORMALISATIONS[kind], why=f"read as {modality}")
+            )
+        return Design(passes=(*passes, last), reasons=tuple(reasons))
+
+    def _normalise(self) -> tuple[str, ...]:
+        stated = self.request.settings.get("normalise")
+        return tuple(stated or _NORMALISE.get(modality, "scan-zscore") for modality in self.cohort.modalities)
+
+    def _finder(self, geometry: Geometry, scale: float) -> Pass:
+        """Finding is easy, and the same for every method: the default network does it."""
+        request = replace(self.request, method=catalog.method("auto"), options={}, settings={}, parent=None)
+        finder = AutoRecipe(request, self.cohort)._pass(geometry, request.method.sizes[0], scale)
+        return replace(finder, normalise=self._normalise(), share=_COARSE_SHARE)
+
+    def _pass(self, geometry: Geometry, size: Options, scale: float) -> Pass:
+        request, method, parent = self.request, self.request.method, self.request.parent
+        options = {**method.options, **size}
+        if method.name == catalog.DEFAULT_METHOD:
+            options["levels"] = choose_levels(geometry, scale)
+        options |= {**(parent.plan.passes[-1].options if parent else {}), **request.options}
+        patch, batch = choose_patch(geometry, method.divisor_for(options), request.settings, scale)
+        stages = stages_for(request, "dice-ce")
+        return Pass(
+            network=method.name,
+            options=options,
+            dims=geometry.dims,
+            grid=geometry.grid,
+            patch=parent.plan.passes[-1].patch if parent and method.fixed_size else patch,
+            batch=batch,
+            normalise=self._normalise(),
+            stages=stages,
+            augments=(self._augment(1, geometry.dims, geometry.grid.follow_slices),) * len(stages),
+            optimiser=replace(_OPTIMISER, rate=_OPTIMISER.rate * (_FINE_TUNING_RATE if parent else 1)),
+            near_labels=_NEAR_LABELS,
+        )
+
+    def _augment(self, level: int, dims: int, thick: bool, flips: Sequence[int] = ()) -> Augment:
+        augment = replace(_LEVELS[level], flips=tuple(flips))
+        if dims == 2 or thick:
+            augment = replace(augment, rotate_deg=2.5 * augment.rotate_deg)
+        else:
+            augment = replace(augment, tilt_deg=augment.rotate_deg)
+        if "CT" in self.cohort.modalities:  # Hounsfield units mean the same on every scanner.
+            augment = replace(augment, gamma=augment.gamma / 3, contrast=augment.contrast / 2)
+        return switched(augment, self.request.settings, on=_LEVELS[-1])
+
+    def finish(self, design: Design, epochs: float) -> Design:
+        """Set the augmentation, now that it is known how often each scan will be seen."""
+        settings, last = self.request.settings, design.passes[-1]
+        level = settings.get("augment", 1 + sum(epochs >= laps for laps in _LAPS_FOR_LEVEL))
+        unsafe = self.cohort.reasons_not_to_flip
+        safe = [axis for axis in last.grid.world_axes[-last.dims :] if axis not in unsafe]
+        flips = safe if settings.get("flip", level == 3) else []
+        passes = []
+        for spec in design.passes:
+            augment = self._augment(level, spec.dims, spec.grid.follow_slices, () if spec.locates else flips)
+            passes.append(replace(spec, augments=(augment,) * len(spec.stages)))
+        why_level = "as you asked" if "augment" in settings else f"each scan is seen about {epochs:.0f} times"
+        never = [f"never {AXIS_NAMES[axis]}, since {why}" for axis, why in sorted(unsafe.items())]
+        why_flips = [] if flips or not safe else ["they pay only in long runs on few scans"]
+        reasons = (
+            Reason(
+                setting="Augmentation", value=("none", "light", "moderate", "strong")[level], why=why_level
+            ),
+            Reason(
+                setting="Flips",
+                value=", ".join(AXIS_NAMES[axis] for axis in flips) or "none",
+                why="; ".join(why_flips + never) or "no label keeps to one side",
+            ),
+        )
+        return Design(passes=tuple(passes), reasons=design.reasons + reasons)

@@ -1,0 +1,94 @@
+"""What a design costs: counted on the meta device, and timed in a short trial on the real one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import torch
+
+from legonet.core import catalog
+from legonet.core.errors import InputError
+from legonet.core.specs import Pass
+from legonet.engine.cache import Example, Shelf, make_item
+from legonet.engine.device import free_bytes, synchronise
+from legonet.engine.folds import fit_channels, make_learner
+from legonet.engine.model import network_of
+from legonet.nn.cost import Cost, measure_cost
+
+_TRIAL_S, _TRIAL_STEPS = 0.4, 3
+_WARM_UP_STEPS = {"cpu": 1, "mps": 2, "cuda": 5}  # on CUDA, until the step is a graph
+_BYTES_PER_PARAMETER = 20  # weights, gradient, two moments and a checkpoint's copy
+_GIB = 1 << 30
+
+
+def count(spec: Pass, labels: int) -> Cost:
+    """The cost of a training batch's forward pass."""
+    channels = len(spec.normalise)
+    samples = spec.batch * (spec.patch[0] if spec.dims == 2 else 1)
+    with torch.device("meta"):
+        network = network_of(spec, labels)
+    return measure_cost(network, (samples, channels, *spec.patch[-spec.dims :]))
+
+
+def training_bytes(cost: Cost, precision: str) -> float:
+    # Gradients of the activations come on top of what is kept; bf16 halves most of both.
+    return cost.parameters * _BYTES_PER_PARAMETER + cost.activation_bytes * (
+        0.9 if precision == "bf16" else 1.5
+    )
+
+
+def require_memory(spec: Pass, cost: Cost, labels: int, precision: str, device: torch.device) -> None:
+    """Refuse a network that will not fit, and name an input size that does."""
+    free, needed = free_bytes(device), training_bytes(cost, precision)
+    if needed <= free:
+        return
+    step = max(catalog.method(spec.network).divisor_for(spec.options), 16)
+    remedy, sides = "Choose a smaller network, as with --option width=8.", spec.patch[-spec.dims :]
+    while cost.parameters * _BYTES_PER_PARAMETER < free and max(sides) > 2 * step:
+        sides = tuple(min(side, max(2, int(0.8 * max(sides) / step)) * step) for side in sides)
+        if (
+            training_bytes(count(replace(spec, patch=(spec.patch[0], *sides)[-3:]), labels), precision)
+            <= free
+        ):
+            option = "size" if any(spec.grid.shape) else "patch"
+            remedy = f"--option {option}={'x'.join(map(str, sides))} --option batch={spec.batch} fits."
+            break
+    raise InputError(
+        f"Training {spec.network} at this size needs about {needed / _GIB:.1f} GiB, and "
+        f"{free / _GIB:.1f} GiB are free. {remedy}"
+    )
+
+
+def seconds_per_step(
+    spec: Pass, example: Example, labels: Sequence[int], shelf: Shelf, precision: str, device: torch.device
+) -> float:
+    """Time real steps of the last stage, on one case."""
+    # A corner of the scan that holds a patch is enough, and resampling all of a large one is not free.
+    corner = tuple(slice(0, min(side, 160)) for side in example.scan.grid.shape)
+    learner = make_learner(
+        "trial",
+        network_of(spec, len(labels)),
+        [make_item(example, spec, labels, shelf, corner)],
+        fit_channels(spec, [example]),
+        spec,
+        stage=len(spec.stages) - 1,
+        precision=precision,
+        device=device,
+        seed=0,
+    )
+    times: list[float] = []
+    warm_up = _WARM_UP_STEPS[device.type]
+    for step in range(warm_up + _TRIAL_STEPS):
+        started = time.monotonic()
+        learner.step(step, 0.5)
+        synchronise(device)
+        times.append(time.monotonic() - started)
+        if sum(times[warm_up:]) > _TRIAL_S or times[0] > 20 * _TRIAL_S:
+            break
+    return min(times)
+
+
+def seconds_per_voxel(spec: Pass, step_s: float) -> float:
+    """Of prediction: a forward pass with its softmax and blending is about a third of a training step."""
+    return step_s / 3 / (spec.batch * prod(spec.patch))
