@@ -30,7 +30,7 @@ def attend(qkv: Tensor, padding: Tensor, table: Tensor, windows: Windows) -> Ten
     if runs_on_cpu(qkv):
         from legonet.nn.blocks.cpu_attention import FusedAttention
 
-        by_head = qkv.float().view(len(qkv), 3, heads, -1), padding.view(3, heads, -1)
+        by_head = qkv.view(len(qkv), 3, heads, -1), padding.view(3, heads, -1)
         return FusedAttention.apply(*by_head, bias, windows).flatten(1)
     return _attend_in_chunks(qkv, padding, bias, windows)
 

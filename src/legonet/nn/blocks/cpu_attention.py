@@ -19,6 +19,7 @@ from legonet.nn.blocks import attention_kernels as kernels
 from legonet.nn.blocks.attention_kernels import LOG2_E
 from legonet.nn.blocks.cpu_threads import in_shares
 from legonet.nn.blocks.lanes import LANES
+from legonet.nn.blocks.layers import new_buffer
 from legonet.nn.blocks.windows import HEAD, Windows
 
 _PAIRS_PER_THREAD = 2**22  # of a query and a key
@@ -45,7 +46,7 @@ class FusedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, padding: Tensor, bias: Tensor, windows: Windows) -> Tensor:
         tokens, _, heads, head_width = qkv.shape
-        out, log_sums = qkv.new_empty(tokens, heads, HEAD), qkv.new_empty(tokens, heads)
+        out, log_sums = new_buffer(qkv, tokens, heads, HEAD), qkv.new_empty(tokens, heads)
         _run(kernels.forward, qkv, padding, bias, windows, out.numpy(), log_sums.numpy())
         ctx.save_for_backward(qkv, padding, bias, out, log_sums)
         ctx.windows = windows
@@ -55,7 +56,7 @@ class FusedAttention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         qkv, padding, bias, out, log_sums = ctx.saved_tensors
-        by_qkv = qkv.new_empty(*qkv.shape[:-1], HEAD)
+        by_qkv = new_buffer(qkv, *qkv.shape[:-1], HEAD)
         results = out.numpy(), log_sums.numpy(), _full_heads(grad)
         shares = _run(kernels.backward, qkv, padding, bias, ctx.windows, results, by_qkv.numpy())
         by_padding, by_bias = (torch.from_numpy(sum(parts)) for parts in zip(*shares, strict=True))

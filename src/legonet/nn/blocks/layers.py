@@ -1,9 +1,11 @@
 """What the blocks share: layers chosen by the number of dimensions, and the form of an encoder level."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -36,6 +38,13 @@ def channels_last(maps: Tensor) -> Tensor:
 def runs_on_cpu(tensor: Tensor) -> bool:
     """Whether the paths written for the CPU apply. Other devices, and tracers, get plain PyTorch."""
     return is_eager_cpu(tensor) and tensor.dtype in (torch.float32, torch.bfloat16)
+
+
+def new_buffer(like: Tensor, *shape: int) -> Tensor:
+    """`like.new_empty(shape)`. NumPy asks Linux for huge pages, which spares a large buffer its page faults."""
+    if like.is_cpu and like.dtype == torch.float32 and math.prod(shape) >= 2**23:
+        return torch.from_numpy(np.empty(shape, np.float32))
+    return like.new_empty(shape)
 
 
 def require_whole(

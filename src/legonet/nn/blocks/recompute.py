@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from legonet.nn.blocks.layers import new_buffer
+
 
 def recomputed(
     function: Callable[..., Tensor],
@@ -41,7 +43,7 @@ class _Recomputed(torch.autograd.Function):
         first = function(*(tensor[pieces[0]] for tensor in inputs))
         if len(pieces) == 1:
             return first
-        result = first.new_empty(len(inputs[0]), *first.shape[1:])
+        result = new_buffer(first, len(inputs[0]), *first.shape[1:])
         result[pieces[0]] = first
         for piece in pieces[1:]:
             result[piece] = function(*(tensor[piece] for tensor in inputs))
@@ -51,7 +53,7 @@ class _Recomputed(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
-        by_inputs = [torch.empty_like(tensor) for tensor in inputs]
+        by_inputs = [new_buffer(tensor, *tensor.shape) for tensor in inputs]
         by_weights = {weight: torch.zeros_like(weight) for weight in ctx.weights if weight.requires_grad}
         for piece in ctx.pieces:
             rows = [tensor[piece].detach().requires_grad_() for tensor in inputs]

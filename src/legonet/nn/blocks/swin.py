@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from legonet.nn.blocks.attention import attend
-from legonet.nn.blocks.layers import Level, LevelSpec
+from legonet.nn.blocks.layers import Level, LevelSpec, runs_on_cpu
 from legonet.nn.blocks.tokens import mlp, per_token, to_maps, to_tokens
 from legonet.nn.blocks.windows import HEAD, lay_out
 
@@ -21,6 +21,10 @@ class SwinBlock(nn.Module):
         self.project = nn.Linear(channels, channels)
         self.mlp = nn.Sequential(nn.LayerNorm(channels), mlp(channels))
 
+    def _start(self, tokens: Tensor) -> Tensor:
+        qkv = self.qkv(tokens)
+        return qkv.float() if runs_on_cpu(qkv) else qkv  # as the CPU's kernel wants it
+
     def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:
         tokens = tokens + self.project(attended)
         return tokens + self.mlp(tokens)
@@ -30,7 +34,7 @@ class SwinBlock(nn.Module):
         tokens = to_tokens(x)
         # Padding is zero after the norm, so its queries, keys and values are the layer's bias.
         attended = attend(
-            per_token(self.qkv, self.qkv.parameters(), tokens), self.qkv[1].bias, self.positions, windows
+            per_token(self._start, self.qkv.parameters(), tokens), self.qkv[1].bias, self.positions, windows
         )
         weights = [*self.project.parameters(), *self.mlp.parameters()]
         return to_maps(per_token(self._finish, weights, tokens, attended), x)
