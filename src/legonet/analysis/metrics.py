@@ -58,7 +58,8 @@ def score_case(
         row = dict.fromkeys(COLUMNS, math.nan) | {"label": label, "name": labels[label]}
         row |= _overlap_scores(*pair, grid.voxel_mm3 / 1000) | {"tolerance_mm": tolerance_mm}
         if row["outcome"] == "scored":
-            row |= _surface_scores(*(surface(part, thick_axes) for part in pair), steps_mm, tolerance_mm)
+            one, other = (surface(part, thick_axes) for part in pair)
+            row |= _surface_scores(one, other, steps_mm, tolerance_mm)
         elif row["outcome"] != "absent":
             row["surface_dice"] = 0.0
         rows.append(row)
@@ -83,7 +84,7 @@ def label_boxes(arrays: Collection[NDArray[Any]], labels: Collection[int]) -> di
 
 def _own_boxes(array: NDArray[Any], labels: Collection[int]) -> dict[int, Box]:
     # One pass over the whole scan finds the shadow of everything in it. The view saves a conversion.
-    shadow = bounding_box((array.view(bool) if array.itemsize == 1 else array).any(axis=0))
+    shadow = bounding_box(np.logical_or.reduce(array.view(bool) if array.itemsize == 1 else array, axis=0))
     if shadow is None or not labels:
         return {}
     outer = (slice(0, len(array)), *shadow)
