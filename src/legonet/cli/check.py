@@ -10,11 +10,22 @@ def command(
     data: Annotated[Path, typer.Argument(help="Scans with masks: a folder or a CSV.")],
     label: LabelOption = None,
     series: SeriesOption = None,
+    write_cases: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Pair the series and masks of a DICOM export, as a CSV to edit."),
+    ] = None,
 ) -> None:
     """List every problem in the data, before any training."""
     from legonet.api.check import check
 
-    checked = check(data, labels=label or (), series=series)
+    checked = check(data, labels=label or (), series=series, write_cases=write_cases)
+    if write_cases:
+        print(
+            f"Wrote {write_cases} with {len(checked.table)} rows, {(checked.table['mask'] != '').sum()} of "
+            "them with a mask. Remove the rows that you do not want, then give that file as the data. "
+            "It holds the export's paths, so keep it as private as the export."
+        )
     checked.raise_errors()
-    labels = ", ".join(f"{value} ({name})" for value, name in checked.dataset.labels.items())
-    print(f"The data is ready for training. Its labels are {labels}.")
+    if not write_cases:
+        labels = ", ".join(f"{value} ({name})" for value, name in checked.dataset.labels.items())
+        print(f"The data is ready for training. Its labels are {labels}.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from legonet.core.errors import InputError, require_choice
 from legonet.io.dataset import Case, Problem, modality_named
-from legonet.io.folders import join_channels, scans_at
+from legonet.io.folders import dicom_under, narrowed_by, one_scan
 from legonet.io.sources import describe, existing, split_name
 from legonet.io.tables import parse_flag, read_rows
 
@@ -39,25 +41,26 @@ def _rows(table: Path, required: list[str]) -> dict[int, dict[str, str]]:
 
 def listed_cases(table: Path, series: str | None, problems: list[Problem], *, masks: bool) -> list[Case]:
     cases = []
+    index_of = cache(dicom_under)  # Several lines may pick series from one folder.
     for line, row in _rows(table, ["scan", "mask"] if masks else ["scan"]).items():
         try:
-            cases.append(_case(row, table, series, masks))
+            cases.append(_case(row, table, lambda path, own: one_scan(path, own or series, index_of), masks))
         except InputError as error:
             problems.append(Problem("error", None, f"{describe(table)}, line {line}: {error}"))
     return cases
 
 
-def _case(row: dict[str, str], table: Path, series: str | None, masks: bool) -> Case:
+def _case(row: dict[str, str], table: Path, find: Callable[[Path, str], Case], masks: bool) -> Case:
     if not row["scan"]:
         raise InputError("the scan is blank. Fill it in, or remove the line.")
     more = sorted((int(m[1]), c) for c in row if (m := re.fullmatch(r"scan_?(\d+)", c)) and row[c])
     first, *others = (
-        _one_scan(_path(row[column], table), row["series"] or series)
+        find(_path(row[column], table), row.get(column.replace("scan", "series"), ""))
         for column in ["scan", *(column for _, column in more)]
     )
     mask = _path(row["mask"], table) if masks and row["mask"] else None
-    if not row["case"]:
-        (first,) = join_channels([first], [], masks=[split_name(mask.name)[0]] if mask else [])
+    if mask is None or split_name(mask.name)[0] != first.id:
+        first = replace(first, id=first.id.removesuffix("_0000"))
     modalities = [
         modality_named(name) or require_choice("modality", name, ["CT", "MR", "PET"])
         for name in re.findall(r"[^\s,;+/]+", row["modality"])
@@ -68,7 +71,7 @@ def _case(row: dict[str, str], table: Path, series: str | None, masks: bool) -> 
         first,
         id=row["case"] or first.id,
         patient=row["patient"],
-        scans=first.scans + tuple(other.scans[0] for other in others),
+        scans=(narrowed_by(mask, first.scans[0]), *first.scans[1:], *(other.scans[0] for other in others)),
         mask=mask,
         site=row["site"] or None,
         corrected=parse_flag(row["corrected"], "the column corrected"),
@@ -76,25 +79,13 @@ def _case(row: dict[str, str], table: Path, series: str | None, masks: bool) -> 
     )
 
 
-def _one_scan(path: Path, series: str | None) -> Case:
-    problems: list[Problem] = []
-    found = scans_at(path, series, problems)
-    if errors := [problem.message for problem in problems if problem.severity == "error"]:
-        raise InputError(" ".join(errors))
-    if len(found) != 1:
-        raise InputError(f"{describe(path)} holds {len(found)} scans. Give one scan on each line.")
-    return found[0]
-
-
 def listed_masks(table: Path) -> list[tuple[str, Path]]:
     """Each mask under the id that its case has when the same table gives the scans."""
-    rows = _rows(table, ["mask"]).values()
-    if all(row["scan"] and not row["case"] for row in rows) or any(r["scan"] and not r["case"] for r in rows):
-        from legonet.io.dataset import raise_errors
-
-        problems: list[Problem] = []
-        cases = listed_cases(table, None, problems, masks=True)
-        raise_errors(problems)
-        return [(case.id, case.mask) for case in cases if isinstance(case.mask, Path)]
-    paths = [(row["case"], _path(row["mask"], table)) for row in rows if row["mask"]]
-    return [(name or split_name(path.name)[0], path) for name, path in paths]
+    rows = [row for row in _rows(table, ["mask"]).values() if row["mask"]]
+    masks = []
+    for row in rows:
+        mask = _path(row["mask"], table)
+        own = split_name(mask.name)[0]
+        scan = split_name(Path(row["scan"].replace("\\", "/")).name)[0]
+        masks.append((row["case"] or (own if scan in ("", own) else scan.removesuffix("_0000")), mask))
+    return masks

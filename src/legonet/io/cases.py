@@ -4,35 +4,43 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from legonet.core.errors import InputError
 from legonet.core.files import made_by
-from legonet.core.image import Mask, Volume, resample
+from legonet.core.image import Mask, Volume
 from legonet.io import layouts
 from legonet.io.case_list import is_table, listed_cases, listed_masks
-from legonet.io.dataset import Case, Dataset, Problem, raise_errors
-from legonet.io.folders import join_channels, masks_at, scans_at
+from legonet.io.dataset import Case, Dataset, Problem, modality_named, raise_errors
+from legonet.io.folders import join_channels, masks_at, narrowed_by, one_scan, scans_at
 from legonet.io.folds import read_json
+from legonet.io.ids import with_safe_ids, with_safe_mask_ids
 from legonet.io.keys import input_key, voxel_key
 from legonet.io.labels import LabelMap
+from legonet.io.loading import load_mask, load_scan, plan_labels
 from legonet.io.patients import group_patients
-from legonet.io.placement import reoriented
-from legonet.io.reading import read_mask, read_scan
-from legonet.io.sources import MaskSource, describe, existing
+from legonet.io.sources import MaskSource, ScanSource, Series, Study, describe, existing
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = [
-    *("Case", "Dataset", "find_data", "find_masks", "find_scans", "input_key", "load_mask", "load_scan"),
-    *("patient_identity", "private_key", "voxel_key"),
+    "Case",
+    "Dataset",
+    "find_data",
+    "find_masks",
+    "find_scans",
+    "input_key",
+    "load_mask",
+    "load_scan",
+    "marking_corrected",
+    "patient_identity",
+    "private_key",
+    "voxel_key",
 ]
 
 log = logging.getLogger(__name__)
@@ -57,12 +65,6 @@ def _path(item: Any, kind: str) -> Path:
     return existing(item)
 
 
-def _only(found: Sequence[Any], name: str) -> Any:
-    if len(found) != 1:
-        raise InputError(f"The id {name!r} was given to {len(found)} cases. Give each its own.")
-    return found[0]
-
-
 def find_scans(scans: Any, *, series: str | None = None, channels: int | None = None) -> list[Case]:
     """The cases in a file, folder or CSV, a Volume, a list of these, or a dict from ids to them.
 
@@ -82,15 +84,21 @@ def find_scans(scans: Any, *, series: str | None = None, channels: int | None = 
         elif name is None:
             loose += _scans_in(path, series, problems)
         else:
-            found = join_channels(_scans_in(path, series, problems), problems, channels=channels)
-            raise_errors(problems)
-            cases.append(replace(_only(found, name), id=name, origin=None))
-    cases = _with_usable_ids(cases + join_channels(loose, problems, channels=channels), problems)
+            cases.append(replace(one_scan(path, series), id=name))
+    cases = with_safe_ids(cases + join_channels(loose, problems, channels=channels), problems)
     raise_errors(problems)
     for problem in problems:
         log.warning(str(problem))
     if not cases:
-        raise InputError(f"{_whence(scans)} holds no scans. legonet reads DICOM, NIfTI, NRRD and MHA.")
+        raise InputError(
+            f"{_whence(scans)} holds no scans. legonet reads NIfTI, NRRD and MHA files in the folder itself, "
+            "and DICOM at any depth. List scans that lie elsewhere in a CSV with the column scan."
+        )
+    if all(isinstance(case.scans[0], Study) for case in cases):
+        from legonet.io.dicom.index import why_unchosen
+
+        studies = [scan for case in cases if isinstance(scan := case.scans[0], Study)]
+        raise_errors(Problem("error", None, f"{describe(study)}: {why_unchosen(study)}") for study in studies)
     return group_patients(cases)[0]
 
 
@@ -104,20 +112,6 @@ def _scans_in(path: Path, series: str | None, problems: list[Problem]) -> list[C
     described = path.name.lower().startswith(layouts.SCAN_FOLDERS)
     modalities = layouts.read_description(path.parent, labels=False).modalities if described else ()
     return [replace(case, modalities=modalities) for case in scans_at(path, series, problems)]
-
-
-def _with_usable_ids(cases: Sequence[Case], problems: list[Problem]) -> list[Case]:
-    """Ids become file names, on systems that may not tell upper from lower case."""
-    kept: dict[str, Case] = {}
-    for case in cases:
-        if not case.id or case.id.startswith(".") or re.search(r"[/\\\x00-\x1f]", case.id):
-            message = f"The case id {case.id!r} cannot be a file name. Remove slashes and any leading dot."
-            problems.append(Problem("error", None, message))
-        elif (first := kept.setdefault(case.id.casefold(), case)) is not case:
-            both = f"{describe(first.scans[0])} and {describe(case.scans[0])}"
-            remedy = "Rename or remove one, or give ids in a CSV's case column."
-            problems.append(Problem("error", case.id, f"{both} give the same case id. {remedy}"))
-    return list(kept.values())
 
 
 def find_masks(masks: Any) -> dict[str, MaskSource]:
@@ -134,7 +128,7 @@ def find_masks(masks: Any) -> dict[str, MaskSource]:
             inner = path.is_dir() and layouts.only_subfolder(path, (*layouts.MASK_FOLDERS, "predictions"))
             found += masks_at(inner or path)
     problems: list[Problem] = []
-    unique = layouts.unique_masks(found, problems)
+    unique = layouts.unique_masks(with_safe_mask_ids(found), problems)
     raise_errors(problems)
     if not unique:
         raise InputError(
@@ -166,20 +160,22 @@ def find_data(data: Any, *, series: str | None = None, labels: Sequence[str] = (
     else:
         raise InputError(f"{describe(path)} is one file. Give a folder with images/ and masks/, or a CSV.")
 
-    problems += [Problem("warning", c.id, "no mask, so it is left out") for c in cases if c.mask is None]
-    cases = _with_usable_ids([case for case in cases if case.mask is not None], problems)
+    unmasked = with_safe_ids([case for case in cases if case.mask is None], [])
+    problems += [Problem("warning", case.id, "no mask, so it is left out") for case in unmasked]
+    cases = with_safe_ids([case for case in cases if case.mask is not None], problems)
     if not cases:
         raise_errors(problems)
         raise InputError(f"{_whence(data)} holds no scan with a mask. Give each mask its scan's name.")
-    cases, grouping = group_patients(_marking_corrected(cases))
+    cases, grouping = group_patients(marking_corrected(cases))
+    label_map = plan_labels(cases, description.labels, chosen, problems)
     return Dataset(
         cases=cases,
-        labels=chosen.names if chosen else description.labels,
+        labels=label_map.names if label_map else description.labels,
         modalities=_stated_modalities(cases),
         splits=splits,
         grouping=grouping,
         declared=description.labels,
-        label_map=chosen,
+        label_map=label_map,
         problems=tuple(problems),
     )
 
@@ -190,11 +186,12 @@ def _pair(name: str | None, pair: Any, series: str | None) -> Case:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError("Give the data as a folder, a CSV, a list of (scan, mask) or a dict of those by id.")
     scan, mask = pair
-    (case,) = find_scans({name: scan}, series=series)
-    return replace(case, patient="", mask=mask if isinstance(mask, Mask) else _path(mask, "Mask"))
+    mask = mask if isinstance(mask, Mask) else _path(mask, "Mask")
+    first, *others = (scan,) if isinstance(scan, Volume) else one_scan(_path(scan, "Volume"), series).scans
+    return Case(str(name), "", (narrowed_by(mask, first), *others), mask)
 
 
-def _marking_corrected(cases: Sequence[Case]) -> list[Case]:
+def marking_corrected(cases: Sequence[Case]) -> list[Case]:
     by_folder = {case.mask.parent: case.mask for case in cases if isinstance(case.mask, Path)}
     predicted = {folder for folder, mask in by_folder.items() if made_by(mask) in _WRITE_PREDICTIONS}
     return [
@@ -206,45 +203,17 @@ def _marking_corrected(cases: Sequence[Case]) -> list[Case]:
 
 
 def _stated_modalities(cases: Sequence[Case]) -> tuple[str | None, ...]:
-    channels = sum(len(scan.data) if isinstance(scan, Volume) else 1 for scan in cases[0].scans)
-    return next((c.modalities for c in cases if len(c.modalities) == channels), (None,) * channels)
+    counts = (sum(len(s.data) if isinstance(s, Volume) else 1 for s in case.scans) for case in cases)
+    channels = mode(counts)
+    stated = [case.modalities for case in cases if len(case.modalities) == channels]
+    stated += [tuple(map(_own_modality, case.scans)) for case in cases if len(case.scans) == channels]
+    return tuple(next((own[n] for own in stated if own[n]), None) for n in range(channels))
 
 
-def load_scan(case: Case) -> Volume:
-    """All the case's channels, on the grid of the first."""
-    first, *others = map(read_scan, case.scans)
-    if first.modality is None and case.modalities:
-        first = replace(first, modality=case.modalities[0])
-    channels, notes = [first.data], first.notes
-    for source, other in zip(case.scans[1:], others, strict=True):
-        notes += other.notes
-        if (data := reoriented(other.data, other.grid, first.grid)) is None:
-            data = _resampled_channel(other, first, describe(source))
-            notes += (f"channel {len(channels)} was resampled to the grid of the first",)
-        channels.append(data)
+def _own_modality(scan: ScanSource) -> str | None:
     return (
-        replace(first, data=np.concatenate(channels), notes=tuple(dict.fromkeys(notes))) if others else first
+        modality_named(scan.header.modality) if isinstance(scan, Series) else getattr(scan, "modality", None)
     )
-
-
-def _resampled_channel(channel: Volume, first: Volume, name: str) -> Any:
-    data = resample(channel.data[0], channel.grid, first.grid, order=1, fill=np.nan)
-    outside = np.isnan(data)
-    if channel.grid.shape == first.grid.shape or outside.mean() > 0.5:
-        raise InputError(
-            f"{name}: this channel lies elsewhere in the world than the case's first. "
-            "Register the channels to one another, and save them with their geometry."
-        )
-    data[outside] = np.nanmin(channel.data)
-    return data[None]
-
-
-def load_mask(case: Case, dataset: Dataset, like: Volume | None) -> Mask:
-    """The case's mask on the grid of `like`, with the data set's label numbers and names."""
-    if case.mask is None:
-        raise InputError(f"{case.id} has no mask.")
-    mask = read_mask(case.mask, like=like, labels=dataset.label_map)
-    return replace(mask, labels={**mask.labels, **dataset.labels})
 
 
 def patient_identity(case: Case) -> str | None:

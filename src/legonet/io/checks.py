@@ -19,16 +19,15 @@ from legonet.io.cases import load_mask, load_scan
 from legonet.io.dataset import Case, Dataset, Problem, counted, raise_errors, some_of
 from legonet.io.folds import make_folds
 from legonet.io.keys import voxel_key
-from legonet.io.labels import default_name
+from legonet.io.labels import MOST_LABELS, default_name, require_few_labels
 from legonet.io.patients import merge_patients
-from legonet.io.sources import describe
+from legonet.io.sources import blaming, describe
 
-__all__ = ["Checked", "Problem", "check_data"]
+__all__ = ["MOST_LABELS", "Checked", "Problem", "check_data"]
 
 log = logging.getLogger(__name__)
 
 Visit = Callable[[Case, Volume, Mask], None]
-MOST_LABELS = 500
 _ODD_SPACING_RATIO = 10
 
 
@@ -111,6 +110,8 @@ def _examine(case: Case, dataset: Dataset, visit: Visit | None) -> _Findings:
     _examine_scan(scan, len(dataset.modalities), findings)
     try:
         mask = load_mask(case, dataset, scan)
+        with blaming(case.mask):
+            require_few_labels(mask)
     except InputError as error:
         findings.add("error", str(error))
         return findings
@@ -146,10 +147,6 @@ def _examine_scan(scan: Volume, channels: int, findings: _Findings) -> None:
 
 def _examine_mask(mask: Mask, dataset: Dataset, findings: _Findings) -> None:
     name = describe(findings.case.mask)
-    if len(mask.values) > MOST_LABELS:
-        cause = f"it holds {len(mask.values)} different values, and a mask may have {MOST_LABELS}."
-        findings.add("error", f"{name}: {cause} Is it a scan? Check that scans and masks are not swapped.")
-        return
     findings.labels = {value: mask.labels.get(value, default_name(value)) for value in mask.values}
     findings.row["labels"] = " ".join(map(str, mask.values))
     if dataset.declared and (unknown := [value for value in mask.values if value not in dataset.labels]):
@@ -174,7 +171,9 @@ def _merging_copies(dataset: Dataset, found: Sequence[_Findings], problems: list
     for group in copies:
         message = f"{some_of(group)} have identical voxels, so they count as one patient."
         problems.append(Problem("warning", None, message))
-    cases = merge_patients(dataset.cases, copies)
+    cases = merge_patients(
+        [replace(c, stated_patient=c.stated_patient or c.patient) for c in dataset.cases], copies
+    )
     patients = counted(len({case.patient for case in cases}), "patient")
     return replace(dataset, cases=cases, grouping=f"{dataset.grouping} Identical scans make that {patients}.")
 
@@ -200,6 +199,11 @@ def _cohort_problems(dataset: Dataset, found: Sequence[_Findings]) -> Iterator[P
     if len(by_modality) > 1:
         listed = " and ".join(f"{name} ({some_of(ids, 3)})" for name, ids in by_modality.items())
         yield Problem("error", None, f"The scans mix {listed}. Train a model for each, or choose --series.")
+    units = {findings.row["units"] for findings in found if "units" in findings.row}
+    if len(units) > 1:
+        yield Problem(
+            "warning", None, f"The scans mix {' and '.join(sorted(units))}. Convert them to one unit."
+        )
     sizes = {findings.case.id: findings.voxel_mm for findings in found if findings.voxel_mm}
     usual = float(np.median(list(sizes.values()) or [1]))
     for case, size in sizes.items():

@@ -24,6 +24,7 @@ class Case:
     corrected: bool = False  # the mask was edited from a prediction
     modalities: tuple[str | None, ...] = ()  # by channel, where a table or dataset.json states them
     identity: str | None = field(default=None, repr=False)  # the patient across data sets; private
+    stated_patient: str | None = None  # `patient` before scans with identical voxels were merged
     origin: str | None = field(default=None, repr=False)  # the path behind a name-free id; private
 
 

@@ -122,16 +122,32 @@ def _supplied(cases: Sequence[Case], splits: Splits, scored: set[str]) -> list[F
         named = {name for fold in folds for name in fold.train + fold.val}
         if unknown := sorted(named - patient_of.keys()):
             raise InputError(f"the data has no case called {some_of(unknown)}. Correct or remove those ids.")
+        stated = {case.id: case.stated_patient or case.patient for case in cases}
         for fold in folds:
-            trained = {patient_of[name] for name in fold.train}
-            if divided := [name for name in fold.val if patient_of[name] in trained]:
+            if divided := _shared(fold.val, fold.train, stated):
                 raise InputError(
-                    f"fold {fold.name} trains on the same patient as it validates on, for {some_of(divided)}. "
+                    f"fold {fold.name} both trains and validates on the patient of {some_of(divided)}. "
                     "That would inflate the score. Keep all of a patient's cases on one side."
                 )
     if unused := sorted(patient_of.keys() - named):
         log.warning(f"The splits leave out {some_of(unused)}.")
-    return [Fold(f.name, f.train, tuple(name for name in f.val if name in scored)) for f in folds]
+    return [_without_copies(fold, patient_of, scored) for fold in folds]
+
+
+def _shared(names: Sequence[str], others: Sequence[str], patient_of: Mapping[str, str]) -> list[str]:
+    patients = {patient_of[name] for name in others}
+    return [name for name in names if patient_of[name] in patients]
+
+
+def _without_copies(fold: Fold, patient_of: Mapping[str, str], scored: set[str]) -> Fold:
+    """Whoever made the splits could not know that two patients have the same scan, so that is mended."""
+    copies = _shared(fold.train, fold.val, patient_of)
+    train = tuple(name for name in fold.train if name not in copies)
+    if not train:
+        raise InputError(f"Every scan that fold {fold.name} trains on is a copy of one that it validates on.")
+    if copies:
+        log.warning(f"Fold {fold.name} does not train on {some_of(copies)}: it validates on identical scans.")
+    return Fold(fold.name, train, tuple(name for name in fold.val if name in scored))
 
 
 def _is_split(split: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from legonet.core.files import digest, file_digest
 from legonet.core.image import Mask, Volume
 from legonet.io.dataset import Case
-from legonet.io.sources import MaskSource, ScanSource, Series, blaming, nifti_pair
+from legonet.io.reading import mask_files
+from legonet.io.sources import MaskSource, ScanSource, Series, Study, blaming, nifti_pair
 
 _SLAB_VOXELS = 1 << 18
 
@@ -29,12 +31,22 @@ def source_key(source: ScanSource | MaskSource) -> str:
         return digest([voxels, source.data.dtype, source.data.shape, source.grid.affine.tolist(), names])
     with blaming(source):
         if isinstance(source, Series):
-            return digest(sorted(map(file_digest, source.files)))
+            files = {*source.files, *source.broken}
+            return digest([source.part, sorted(map(file_digest, files))])
+        if isinstance(source, Study):
+            return digest([source.wanted, sorted(map(source_key, source.series))])
+        if source.is_dir():  # File names are the names of structures.
+            return digest([(file.name, source_key(file)) for file in mask_files(source)])
         return digest([file_digest(file) for file in _files(source)])
 
 
 def _files(path: Path) -> list[Path]:
-    return list(dict.fromkeys(nifti_pair(path)))
+    """The file, and any that hold its voxels."""
+    if path.suffix.lower() not in (".nhdr", ".mhd"):
+        return list(dict.fromkeys(nifti_pair(path)))
+    named = re.search(r"^(?:data ?file:|ElementDataFile *=)(.*)", path.read_text("latin-1"), re.MULTILINE)
+    voxels = path.parent / named[1].strip() if named else path
+    return [path, voxels] if voxels.is_file() else [path]
 
 
 def voxel_key(volume: Volume) -> str:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, bounding_box, label_dtype
 
+MOST_LABELS = 500
 _INTEGER = re.compile(r"-?\d+")
 
 
@@ -69,12 +70,27 @@ class LabelMap:
 
     def find(self, name: str | None, value: int | None = None) -> Label | None:
         """The label that takes the structure with this name or, failing that, this number."""
-        for key in (name_key(name or ""), str(value)):
-            for label in self.labels:
-                if key in label.sources:
-                    return label
-        # A mask that legonet wrote with these labels already has their names.
-        return next((label for label in self.labels if name and name_key(name) == name_key(label.name)), None)
+        key = name_key(name or "")
+        # A mask that legonet wrote with these labels has their names, and no longer their sources' numbers.
+        matches = (
+            (label for label in self.labels if key in label.sources),
+            (label for label in self.labels if key == name_key(label.name)),
+            (label for label in self.labels if str(value) in label.sources),
+        )
+        return next(chain(*matches), None)
+
+    def covering(self, segments: Sequence[tuple[int, str]]) -> LabelMap:
+        """Unless the user chose the labels, add those of these (number, name) segments that are missing."""
+        return self if self.chosen else LabelMap.of(unite(self.names, [segments]))
+
+    def knowing(self, names: Mapping[int, str]) -> LabelMap:
+        """Let labels that pick by name also take the numbers that those names stand for."""
+        numbers = [(self.find(name), str(value)) for value, name in names.items()]
+        labels = (
+            replace(label, sources=label.sources | {number for own, number in numbers if own is label})
+            for label in self.labels
+        )
+        return replace(self, labels=tuple(labels))
 
 
 def _parse_option(option: str) -> tuple[str, list[str]]:
@@ -90,34 +106,42 @@ def _require_distinct(keys: Sequence[str]) -> None:
         raise InputError(f"--label gives {repeated!r} twice. Give each name and each structure once.")
 
 
+def require_few_labels(mask: Mask) -> None:
+    if len(mask.values) > MOST_LABELS:
+        raise InputError(
+            f"it holds {len(mask.values)} different values, and a mask may have {MOST_LABELS}. "
+            "Is it a scan? Check that scans and masks are not swapped."
+        )
+
+
+def real_names(names: Mapping[int, str]) -> dict[int, str]:
+    return {value: name for value, name in names.items() if value and name != default_name(value)}
+
+
 def relabel(mask: Mask, wanted: LabelMap) -> Mask:
-    """A label map of numbers, renumbered. What it lacks is absent, since it cannot say what was not drawn."""
+    """Renumber a label map. Only one that names its labels can tell that a structure was not drawn."""
+    own = real_names(mask.labels)
+    wanted = wanted.covering(list(own.items()))
+    by_number = any(_INTEGER.fullmatch(key) for label in wanted.labels for key in label.sources)
+    if wanted.chosen and mask.values and not own and not by_number:
+        raise InputError(
+            "its labels have no names, and --label picks only by name. Add the number that each has here, "
+            f'as in --label "{wanted.labels[0].name}={min(wanted.labels[0].sources)},{mask.values[0]}".'
+        )
     mapping = {}
-    for value in mask.values:
-        label = wanted.find(mask.labels.get(value), value)
-        if label is None and wanted.chosen and value not in mask.labels:
-            # An unnamed number stands for the label that has it, unless that label is made of other numbers.
-            by_name = (label for label in wanted.labels if not any(map(_INTEGER.fullmatch, label.sources)))
-            if next(by_name, None) and not any(
-                _INTEGER.fullmatch(k) for w in wanted.labels for k in w.sources
-            ):
-                raise InputError(
-                    f"its label {value} has no name, and --label picks only by name. Add the number to the "
-                    f"label that it belongs to, as in --label {wanted.labels[0].name}=NAME,{value}."
-                )
+    for value in {*mask.values, *mask.undrawn, *own}:
+        label = wanted.find(own.get(value), value if wanted.chosen else None)
         mapping[value] = label.value if label else 0 if wanted.chosen else value
-    names = (
-        wanted.names
-        if wanted.chosen
-        else {v: n for v, n in mask.labels.items() if not wanted.find(n)} | wanted.names
-    )
-    if all(old == new for old, new in mapping.items()):
-        return replace(mask, labels=names)
-    data = np.zeros_like(mask.data, dtype=label_dtype(list(mapping.values())))
-    box = bounding_box(mask.data) or ()
-    for old, new in mapping.items():
-        data[box][mask.data[box] == old] = new
-    return replace(mask, data=data, labels=names)
+    drawn = {new for old, new in mapping.items() if old not in mask.undrawn}
+    lacking = real_names(wanted.names) if own and own.keys() >= set(mask.values) else ()
+    undrawn = frozenset({*lacking, *(mapping[value] for value in mask.undrawn)} - drawn - {0})
+    data = mask.data
+    if any(mapping[value] != value for value in mask.values):
+        data = np.zeros_like(mask.data, dtype=label_dtype(list(mapping.values())))
+        box = bounding_box(mask.data) or ()
+        for value in mask.values:
+            data[box][mask.data[box] == value] = mapping[value]
+    return replace(mask, data=data, labels=wanted.names, undrawn=undrawn)
 
 
 def unite(declared: Mapping[int, str], found: Iterable[Sequence[tuple[int, str]]]) -> dict[int, str]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from legonet.core.errors import InputError
 from legonet.io.dataset import Case, Problem, modality_named
-from legonet.io.folders import join_channels, masks_at, scans_at
+from legonet.io.folders import dicom_masks_in, dicom_under, join_channels, masks_at, narrowed_by, scans_at
 from legonet.io.folds import read_json
-from legonet.io.sources import MaskSource, blaming, describe, visible_entries
+from legonet.io.sources import MaskSource, blaming, describe, dicom_header, visible_entries
 
 SCAN_FOLDERS = ("images", "imagestr", "scans")
 MASK_FOLDERS = ("masks", "labels", "labelstr")
@@ -78,14 +80,20 @@ def _labels(listed: Mapping[str, Any]) -> dict[int, str]:
 
 def cases_in(folder: Path, series: str | None, problems: list[Problem]) -> list[Case]:
     scans, masks = only_subfolder(folder, SCAN_FOLDERS), only_subfolder(folder, MASK_FOLDERS)
-    if scans is None or masks is None:
-        raise InputError(
-            f"{describe(folder)} does not hold scans with masks. Give a folder with images/ and masks/, a "
-            "Decathlon or nnU-Net folder, or a CSV with the columns scan and mask."
-        )
-    found = masks_at(masks)
-    cases = join_channels(scans_at(scans, series, problems), problems, masks={name for name, _ in found})
-    return _paired(cases, unique_masks(found, problems), problems)
+    if scans and masks:
+        found = masks_at(masks)
+        names = {name for name, _ in found}
+        cases = join_channels(scans_at(scans, series, problems, names), problems, masks=names)
+        return _paired(cases, unique_masks(found, problems), problems)
+    if (index := dicom_under(folder)) and index.masks:
+        from legonet.io.dicom.studies import paired_cases
+
+        return paired_cases(folder, index, series, problems)
+    raise InputError(
+        f"{describe(folder)} does not hold scans with masks. Give a folder with images/ and masks/, a "
+        "Decathlon or nnU-Net folder, a DICOM export with SEG or RTSTRUCT, or a CSV with the columns scan "
+        "and mask." + " `legonet check` with --write-cases cases.csv starts one for you." * bool(index)
+    )
 
 
 def unique_masks(found: Sequence[tuple[str, MaskSource]], problems: list[Problem]) -> dict[str, MaskSource]:
@@ -93,15 +101,43 @@ def unique_masks(found: Sequence[tuple[str, MaskSource]], problems: list[Problem
     for name, mask in found:
         if name in masks:
             both = f"{describe(masks[name])} and {describe(mask)}"
-            problems.append(Problem("error", name, f"{both} give the same case id. Rename or remove one."))
+            problems.append(
+                Problem("error", describe(name), f"{both} give the same case id. Rename or remove one.")
+            )
         masks.setdefault(name, mask)
     return masks
 
 
 def _paired(cases: list[Case], masks: dict[str, MaskSource], problems: list[Problem]) -> list[Case]:
-    accounted_for = {case.id for case in cases} | {problem.case for problem in problems}
+    """By name, and then what is left by the references in SEG and RTSTRUCT."""
+    times = Counter(case.id for case in cases)
+    # DICOM folders may share a name. Files may not, which is reported later.
+    by_name = [times[case.id] == 1 or dicom_header(case.scans[0]) is None for case in cases]
+    chosen = [masks.get(case.id) if named else None for case, named in zip(cases, by_name, strict=True)]
+    accounted_for = {*compress([case.id for case in cases], by_name), *(p.case for p in problems)}
     for name, mask in masks.items():
-        if name not in accounted_for:
-            remedy = "Give it the same name as its scan, or remove it."
-            problems.append(Problem("error", None, f"{describe(mask)}: this mask has no scan. {remedy}"))
-    return [replace(case, mask=masks.get(case.id)) for case in cases]
+        if name in accounted_for:
+            continue
+        referred = _referred_to(mask, cases)
+        if len(referred) == 1 and chosen[referred[0]] is None:
+            chosen[referred[0]] = mask
+        else:
+            cause = "this mask has no scan of its own. Give it the same name as its scan, or remove it."
+            problems.append(Problem("error", None, f"{describe(mask)}: {cause}"))
+    return [
+        replace(case, mask=mask, scans=(narrowed_by(mask, case.scans[0]), *case.scans[1:]))
+        for case, mask in zip(cases, chosen, strict=True)
+    ]
+
+
+def _referred_to(mask: MaskSource, cases: Sequence[Case]) -> list[int]:
+    if not (files := dicom_masks_in(mask)):
+        return []
+    from legonet.io.dicom.masks import drawn_on, references
+    from legonet.io.dicom.studies import series_of
+
+    try:
+        found = drawn_on(references(files[0]), [series for case in cases for series in series_of(case)])
+    except InputError:
+        return []
+    return [n for n, case in enumerate(cases) if any(series in found for series in series_of(case))]

@@ -89,6 +89,13 @@ def _label_names(extensions: bytes) -> dict[int, str]:
         raise InputError("the label names in its header are damaged. Save it again.") from None
 
 
+def label_names(path: Path) -> dict[int, str]:
+    """The names that legonet keeps in a mask's header, without reading the voxels."""
+    with _opened(nifti_pair(path)[0]) as file:
+        header = _read_header(file)
+        return _label_names(file.read(max(_layout(header)[2] - header.sizeof_hdr, 0)))
+
+
 def read(path: Path) -> Volume:
     header_path, voxels_path = nifti_pair(path)
     with _opened(header_path) as file:

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from legonet.io.dataset import Case, counted
-from legonet.io.sources import Series
+from legonet.io.sources import dicom_header
 
 _NAMED_PATIENT = re.compile(r"(?<![a-z])(?:patient|participant|subject|subj|sub|pat|pt)[-_ ]?[a-z]{0,8}\d+")
 # A number that ends a word. Dots do not end one, so '1.2.3' and '1.2.4' stay apart.
 _NUMBER = re.compile(r"\d+(?=$|[-_ ]|[a-z]+(?:$|[-_ ]))")
 _NOT_A_PATIENT = re.compile(
-    r"(?<![a-z])(?:(?:site|cent(?:er|re)|hospital|scanner|batch|cohort|group|fold|dataset|task)[-_ ]?\d+|t[12])$"
+    r"(?<![a-z])(?:t[12]|(?:site|cent(?:er|re)|hospital|scanner|batch|cohort|group|fold|dataset|task)"
+    r"[-_ ]?\d+)$"
 )
 _MOST_SCANS_PER_PATIENT = 12  # on average; a prefix that more share is a site, a year or the like
 _PLACEHOLDER_IDS = {"", "0", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none"}
@@ -40,44 +41,40 @@ def patients_from_names(ids: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _dicom_id(case: Case) -> str | None:
-    ids = (scan.patient_id for scan in case.scans if isinstance(scan, Series))
-    return next((found for found in ids if found.casefold() not in _PLACEHOLDER_IDS), None)
-
-
-def _dicom_ids(cases: Sequence[Case]) -> dict[str, str]:
-    ids = {case.id: found for case in cases if (found := _dicom_id(case))}
-    return {} if len(ids) > 1 and len(set(ids.values())) == 1 else ids
+def _unless_constant(values: dict[str, str]) -> dict[str, str]:
+    """Anonymisers blank an id, or give everybody the same one."""
+    values = {case: value for case, value in values.items() if value.casefold() not in _PLACEHOLDER_IDS}
+    return {} if len(values) > 1 and len(set(values.values())) == 1 else values
 
 
 def group_patients(cases: Sequence[Case]) -> tuple[list[Case], str]:
     """Fill in `patient` where it is blank, and `identity`. Also returns a sentence on how that was done."""
-    dicom_ids = _dicom_ids(cases)
-    names = patients_from_names([case.id for case in cases if case.origin is None])
+    headers = {
+        case.id: h for case in cases if not case.patient and case.scans and (h := dicom_header(case.scans[0]))
+    }
+    dicom_ids = _unless_constant({case: header.patient_id for case, header in headers.items()})
+    studies = _unless_constant({c: h.study_uid for c, h in headers.items() if c not in dicom_ids})
+    unknown = any(not case.patient and case.id not in dicom_ids for case in cases)
+    names = patients_from_names([case.id for case in cases if unknown and case.origin is None])
     sharing = Counter(name.casefold() for name in names.values())
     grouped, links, ways = [], defaultdict(list), set()
     for case in cases:
         name = names.get(case.id, case.id)
+        shared = sharing[name.casefold()] > 1
         if case.patient:
             ways.add("the table's patient column")
-            case = replace(case, identity=case.patient.casefold())
+            patient, identity = case.patient, case.identity or (None if case.stated_patient else case.patient)
         elif case.id in dicom_ids:
             ways.add("DICOM's PatientID")  # A hospital number is not for reports, so a case id stands in.
-            case = replace(case, patient=case.id, identity=dicom_ids[case.id].casefold())
-            links[name.casefold()].append(case.id)
+            patient, identity = case.id, dicom_ids[case.id]
         else:
-            if shared := sharing[name.casefold()] > 1:
-                ways.add("their names")
+            ways.update(["their names"] * shared + ["DICOM's studies"] * (case.id in studies))
             telling = name != case.id and (shared or _NAMED_PATIENT.search(name.lower()))
-            case = replace(
-                case, patient=name if shared else case.id, identity=name.casefold() if telling else None
-            )
-        links[case.identity or case.patient.casefold()].append(case.id)
-        for scan in case.scans:
-            if isinstance(scan, Series) and scan.frame_uid and scan.study_uid:
-                links[scan.study_uid + scan.frame_uid].append(case.id)
-        grouped.append(case)
-    grouped = merge_patients(grouped, links.values())
+            patient, identity = name if shared else case.id, name if telling else None
+        for link in filter(None, [identity, studies.get(case.id), None if case.patient else name]):
+            links[link.casefold()].append(case.id)
+        grouped.append(replace(case, patient=patient, identity=identity and identity.casefold()))
+    grouped = [replace(c, stated_patient=c.patient) for c in merge_patients(grouped, links.values())]
     how = f"grouped by {' and '.join(sorted(ways))}" if ways else "since nothing says that any share one"
     patients = len({case.patient for case in grouped})
     return grouped, f"{counted(len(grouped), 'case')} of {counted(patients, 'patient')}, {how}."

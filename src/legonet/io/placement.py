@@ -58,20 +58,12 @@ def place_part(data: NDArray[Any], source: Grid, target: Grid) -> tuple[Box, NDA
         return None
     data, source = data[box], source.cropped(box)
     _require_inside(data, source, target)
-    reach = target.to_indices(source.to_world(_corners(source.shape, margin=0.5)))
-    starts = np.clip(np.floor(reach.min(axis=0)), 0, np.subtract(target.shape, 1)).astype(int)
-    stops = np.clip(np.ceil(reach.max(axis=0)) + 1, 1, target.shape).astype(int)
-    into = tuple(map(slice, starts.tolist(), stops.tolist()))
-    if (same := reoriented(data, source, target.cropped(into := _tight(into, source, target)))) is not None:
-        return into, same
-    return into, resample(data, source, target.cropped(into), order=0)
-
-
-def _tight(box: Box, source: Grid, target: Grid) -> Box:
-    if not shares_voxels(source, target):
-        return box
-    corners = np.rint(target.to_indices(source.to_world(_corners(source.shape)))).astype(int)
-    return tuple(map(slice, corners.min(axis=0).tolist(), (corners.max(axis=0) + 1).tolist()))
+    lossless = shares_voxels(source, target)
+    reach = np.rint(target.to_indices(source.to_world(_corners(source.shape, margin=0 if lossless else 0.5))))
+    first, last = np.clip([reach.min(axis=0), reach.max(axis=0)], 0, np.subtract(target.shape, 1)).astype(int)
+    into = tuple(map(slice, first.tolist(), (last + 1).tolist()))
+    same = reoriented(data, source, target.cropped(into))
+    return into, resample(data, source, target.cropped(into), order=0) if same is None else same
 
 
 def _corners(shape: tuple[int, ...], margin: float = 0) -> NDArray[np.float64]:

@@ -6,12 +6,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from legonet.core.errors import InputError
 from legonet.core.image import MAX_VOXELS, Mask, Volume
 from legonet.io.privacy import redact
+
+if TYPE_CHECKING:
+    from legonet.io.dicom.headers import Frame, Header
 
 # Longer extensions come before those that they end with.
 _FORMATS = {
@@ -30,38 +35,60 @@ _FORMATS = {
     ".rtstruct.dcm": "dicom",
     ".dcm": "dicom",
 }
+_HIDDEN = (".", "__MACOSX")
 # Voxels that belong to a header file beside them.
 _COMPANIONS = {".hdr": ".img", ".hdr.gz": ".img.gz"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Series:
-    """The files of one DICOM image series, as found from their headers."""
+    """DICOM images that stack into one volume, as found from their headers."""
 
-    files: tuple[Path, ...] = field(repr=False)
-    uid: str
-    study_uid: str = ""
-    frame_uid: str = ""
-    instance_uids: frozenset[str] = field(default=frozenset(), repr=False)
-    patient_id: str = field(default="", repr=False)
-    description: str = ""
-    modality: str = ""
-    number: str = ""
-    slices: int = 0
-    rule: str = ""  # how it was chosen among the series beside it
-    broken: tuple[Path, ...] = field(default=(), repr=False)  # files beside it with unreadable headers
+    frames: tuple[Frame, ...]
+    part: str = ""  # which echo, phase or orientation, where one DICOM series holds several
+    rule: str = field(default="", compare=False)  # how it was chosen among the series of its study
+    broken: tuple[Path, ...] = ()  # files that seem to belong to it, but whose headers cannot be read
+    notes: tuple[str, ...] = ()
 
     @property
+    def header(self) -> Header:
+        return self.frames[0].header
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return sorted({frame.header.path for frame in self.frames})
+
+    @cached_property
     def folder(self) -> Path:
         return Path(os.path.commonpath({file.parent for file in self.files}))
 
-    def __str__(self) -> str:
-        number = f"#{self.number} " if self.number else ""
-        return f"{number}{redact(self.description)!r} ({self.modality}, {self.slices} slices)"
+    @property
+    def description(self) -> str:
+        return self.header.secrets.redact(f"{self.header.description} {self.part}".strip())
+
+    def __repr__(self) -> str:
+        number = f"#{self.header.number} " if self.header.number else ""
+        return f"{number}{self.description!r} ({self.header.modality}, {len(self.frames)} slices)"
 
 
-ScanSource = Path | Series | Volume
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Study:
+    """The series of one examination, none of them chosen yet. Reading it asks the user to choose."""
+
+    folder: Path = field(repr=False)
+    series: tuple[Series, ...]
+    wanted: str | None = None  # --series
+    broken: tuple[Path, ...] = field(default=(), repr=False)  # its files, if none of them can be read
+
+
+ScanSource = Path | Series | Study | Volume
 MaskSource = Path | Mask
+
+
+def dicom_header(source: object) -> Header | None:
+    if isinstance(source, Study):
+        return source.series[0].header if source.series else None
+    return source.header if isinstance(source, Series) else None
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -91,8 +118,37 @@ def nifti_pair(path: Path) -> tuple[Path, Path]:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """A folder's entries in order, without hidden ones and what macOS adds to archives."""
-    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith((".", "__MACOSX"))]  # noqa: PTH208
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN))
+
+
+def files_under(path: Path) -> list[Path]:
+    """Every visible file at any depth, in order. Links to folders are followed, each folder once."""
+    found: list[Path] = []
+    seen = set()
+    for folder, inner, names in os.walk(path, followlinks=True, onerror=_unlistable):
+        if (real := os.path.realpath(folder)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if not name.startswith(_HIDDEN))
+        found += map(Path(folder).joinpath, sorted(name for name in names if not name.startswith(_HIDDEN)))
+    return found
+
+
+def _unlistable(error: OSError) -> None:
+    raise InputError(
+        f"{describe(error.filename)} cannot be listed ({error.strerror}). Check its permissions."
+    )
+
+
+def looks_like_dicom(path: Path) -> bool:
+    """Whether the file starts as DICOM does, with or without the preamble. It needs no DICOM library."""
+    with path.open("rb") as file:
+        return starts_like_dicom(file.read(132))
+
+
+def starts_like_dicom(start: bytes) -> bool:
+    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
@@ -106,6 +162,8 @@ def describe(source: object) -> str:
     """How messages name a source: never with a patient's name or birth date."""
     if isinstance(source, Series):
         return f"{describe(source.folder)}, series {source}"
+    if isinstance(source, Study):
+        return describe(source.folder)
     if isinstance(source, Volume | Mask):
         return f"the {'mask' if isinstance(source, Mask) else 'scan'} in memory"
     return redact(str(source))

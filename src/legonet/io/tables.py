@@ -7,6 +7,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from legonet.core.errors import InputError
@@ -56,7 +57,7 @@ def _column_key(name: str) -> str:
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     for cells in reader:
         if any(cells := [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in cells]):
             yield reader.line_num, cells
@@ -70,11 +71,12 @@ def _find_header(
     candidates = []
     for separator in _SEPARATORS:
         lines = _lines(text, separator)
-        for _, cells in lines:
-            header = [spellings.get(key, key) for key in map(_column_key, cells)]
-            if set(required) <= set(header):
-                candidates.append((header, lines))
-                break
+        with suppress(csv.Error):  # Quotation marks make no sense with the wrong separator.
+            for _, cells in lines:
+                header = [spellings.get(key, key) for key in map(_column_key, cells)]
+                if set(required) <= set(header):
+                    candidates.append((header, lines))
+                    break
     if not candidates:
         raise InputError(
             f"no row has the column name{'s' * (len(required) > 1)} {', '.join(required)}. "

@@ -7,24 +7,78 @@ from pathlib import Path
 
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume, label_dtype
+from legonet.io.labels import default_name
 from legonet.io.reading import read_mask
+from legonet.io.sources import describe, split_name
 
 MASK_FORMATS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
+SCAN_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".mha")
+MASK_EXTENSIONS = tuple(dict.fromkeys([*SCAN_EXTENSIONS, *MASK_FORMATS.values()]))
 
 
-def write_mask(mask: Mask, path: str | os.PathLike[str], *, like: Volume | Mask | None = None) -> None:
-    from legonet.io import nifti
+def require_extension(path: Path, allowed: tuple[str, ...]) -> str:
+    extension = split_name(path.name)[1]
+    if extension not in allowed:
+        raise InputError(
+            f"{describe(path)}: the name must end in {', '.join(allowed[:-1])} or {allowed[-1]}."
+        )
+    return extension
 
+
+def write_mask(
+    mask: Mask, path: str | os.PathLike[str], *, like: Volume | Mask | None = None, automatic: bool = True
+) -> None:
+    """Write a mask, replacing any file of that name.
+
+    Args:
+        like: Its scan. NIfTI takes the scan's exact geometry; SEG and RTSTRUCT need it, read from DICOM.
+        automatic: Whether DICOM is to say that a model drew the mask.
+    """
+    path = Path(path)
+    extension = require_extension(path, MASK_EXTENSIONS)
     mask = read_mask(mask, like=like)
-    data = mask.data.astype(
-        label_dtype([int(mask.data.min()), int(mask.data.max()), *mask.labels]), copy=False
-    )
-    nifti.write(data, mask.grid, Path(path), (like or mask).source, mask.labels)
+    source = (like or mask).source
+    names = {value: name for value, name in mask.labels.items() if value and value not in mask.undrawn}
+    data = mask.data
+    if data.dtype != (dtype := label_dtype([int(data.min()), int(data.max()), *names])):
+        data = data.astype(dtype)
+    if extension.startswith(".nii"):
+        from legonet.io import nifti
+
+        return nifti.write(data, mask.grid, path, source, names)
+    # These formats list every segment, and at least one.
+    names = dict(sorted(({value: default_name(value) for value in mask.values} | names).items()))
+    names = names or {1: default_name(1)}
+    if not extension.endswith(".dcm"):
+        from legonet.io import itk
+
+        return itk.write(data, mask.grid, path, names if extension == ".seg.nrrd" else {})
+    from legonet.io.dicom import export
+    from legonet.io.dicom.stack import DicomSource
+
+    if not isinstance(source, DicomSource):
+        raise InputError(
+            "DICOM SEG and RTSTRUCT refer to the slices of a DICOM scan, and there is none here. "
+            "Give the scan's DICOM folder, or write NIfTI or NRRD."
+        )
+    write = export.write_seg if extension == ".seg.dcm" else export.write_rtstruct
+    return write(read_mask(mask, like=source.grid).data, names, source, path, automatic=automatic)
 
 
 def write_scan(volume: Volume, path: str | os.PathLike[str]) -> None:
-    from legonet.io import nifti
-
+    """Write a scan of one channel as NIfTI, NRRD or MHA, replacing any file of that name."""
+    path = Path(path)
+    extension = require_extension(path, SCAN_EXTENSIONS)
     if len(volume.data) > 1:
-        raise InputError("A file holds one channel. Write each channel on its own.")
-    nifti.write(volume.data[0], volume.grid, Path(path), volume.source, {})
+        raise InputError(f"{describe(path)}: a file holds one channel. Write each on its own.")
+    if extension.startswith(".nii"):
+        from legonet.io import nifti
+
+        # Few tools open NIfTI-2, so a scan becomes NIfTI-1 where it fits.
+        first_version = (
+            isinstance(volume.source, nifti.NiftiSource) and volume.source.header.sizeof_hdr == 348
+        )
+        return nifti.write(volume.data[0], volume.grid, path, volume.source if first_version else None, {})
+    from legonet.io import itk
+
+    return itk.write(volume.data[0], volume.grid, path, {})

@@ -1,0 +1,87 @@
+"""A scan or mask from one format to another."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from legonet.core.errors import InputError
+from legonet.core.files import file_digest, made_by, write_atomically
+from legonet.core.image import Mask, Volume
+from legonet.io import LabelMap, read_mask, read_scan, write_mask, write_scan
+from legonet.io.folders import narrowed_by, one_scan
+from legonet.io.labels import require_few_labels
+from legonet.io.reading import holds_structures, segments_of
+from legonet.io.sources import blaming, describe, existing
+from legonet.io.writing import MASK_EXTENSIONS, SCAN_EXTENSIONS, require_extension
+
+log = logging.getLogger(__name__)
+
+
+def convert(
+    source: str | os.PathLike[str] | Volume | Mask,
+    out: str | os.PathLike[str],
+    *,
+    like: str | os.PathLike[str] | Volume | None = None,
+    labels: Sequence[str] = (),
+    series: str | None = None,
+) -> Volume | Mask:
+    """Write a scan or mask in the format that `out`'s extension names, and return it.
+
+    Args:
+        like: For a mask, its scan. The mask is put on that grid.
+        labels: Which structures to take, as in `rima=Segment_1,RIMA`. Where they overlap, the first wins.
+        series: Which DICOM series to take from the scan's folder.
+    """
+    out = Path(out)
+    mask_format = require_extension(out, MASK_EXTENSIONS) not in SCAN_EXTENSIONS
+    source = source if isinstance(source, Volume | Mask) else existing(source)
+    wants_mask = mask_format or like is not None or bool(labels)
+    if isinstance(source, Volume) and wants_mask:
+        raise InputError("A scan can be written only as NIfTI, NRRD or MHA, without like or labels.")
+    result: Volume | Mask
+    if isinstance(source, Volume) or not (wants_mask or holds_structures(source)):
+        assert not isinstance(source, Mask)
+        result = scan = read_scan(source, series=series)
+        write_atomically(out, lambda partial: (write_scan(scan, partial), _protect(out, partial)))
+    else:
+        own_scan = None if like is None else _scan_of(source, like, series)
+        result = mask = _read_labels(source, own_scan, labels)
+        predicted = isinstance(source, Path) and made_by(source) in ("predict", "train")
+
+        def write(partial: Path) -> None:
+            write_mask(mask, partial, like=own_scan, automatic=predicted)
+            _protect(out, partial)
+
+        write_atomically(out, write)
+    for note in result.notes:
+        log.info(f"{describe(source)}: {note}.")
+    return result
+
+
+def _scan_of(mask: Path | Mask, like: str | os.PathLike[str] | Volume, series: str | None) -> Volume:
+    if isinstance(like, Volume):
+        return like
+    return read_scan(narrowed_by(mask, one_scan(existing(like), series).scans[0]))
+
+
+def _read_labels(source: Path | Mask, scan: Volume | None, labels: Sequence[str]) -> Mask:
+    mask = read_mask(source, like=scan, labels=LabelMap.parse(labels))
+    with blaming(source):
+        require_few_labels(mask)
+        if mask.undrawn:
+            raise InputError(
+                f"it has no structure for --label {mask.labels[min(mask.undrawn)]!r}. {_listed(source)}"
+            )
+    return mask
+
+
+def _listed(source: Path | Mask) -> str:
+    return f"Choose from: {', '.join(name for _, name in segments_of(source))}."
+
+
+def _protect(out: Path, new: Path) -> None:
+    if out.exists() and (out.is_dir() or file_digest(out) != file_digest(new)):
+        raise InputError(f"{describe(out)} already exists. Give another name, or remove it first.")
