@@ -18,7 +18,7 @@ def _is_meta(value: Any) -> bool:
 
 def _like(tensor: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """It keeps the memory layout, which decides whether a later reshape is a view or a copy."""
-    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride()[axis])
     return torch.empty_permuted(shape or tensor.shape, order, dtype=dtype or tensor.dtype, device="meta")
 
 

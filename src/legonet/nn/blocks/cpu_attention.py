@@ -36,8 +36,10 @@ def _run(kernel: Any, qkv: Tensor, padding: Tensor, bias: Tensor, windows: Windo
     grouped = F.pad(bias.detach() * float(LOG2_E), (0, 0, 0, -size % LANES)).view(heads, -1, LANES, size)
     scale = np.float32(qkv.shape[-1] ** -0.5)
     inputs = (_full_heads(qkv), _full_heads(padding), grouped.mT.contiguous().numpy(), scale)
-    inputs += (windows.slots, windows.kinds, windows.regions)
-    return in_shares(kernel, len(windows.slots), inputs, *others, least=_PAIRS_PER_THREAD // bias.numel())
+    layout = (windows.slots, windows.kinds, windows.regions)
+    return in_shares(
+        kernel, len(windows.slots), inputs + layout, *others, least=_PAIRS_PER_THREAD // bias.numel()
+    )
 
 
 class FusedAttention(torch.autograd.Function):

@@ -54,7 +54,10 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    return _lanes(array, types.intp), lambda *call: call[1].load(_address(*call, _FLOATS), align=4)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, _FLOATS), align=4)
+
+    return _lanes(array, types.intp), generate
 
 
 @intrinsic

@@ -41,7 +41,7 @@ def runs_on_cpu(tensor: Tensor) -> bool:
 
 
 def new_buffer(like: Tensor, *shape: int) -> Tensor:
-    """`like.new_empty(shape)`. NumPy asks Linux for huge pages, which spares a large buffer its page faults."""
+    """As `like.new_empty`. NumPy asks for huge pages, which spare a large buffer most page faults."""
     if like.is_cpu and like.dtype == torch.float32 and math.prod(shape) >= 2**23:
         return torch.from_numpy(np.empty(shape, np.float32))
     return like.new_empty(shape)

@@ -38,8 +38,13 @@ class _Recomputed(torch.autograd.Function):
         inputs, device = tensors[:count], tensors[0].device.type
         ctx.function, ctx.pieces, ctx.weights = function, pieces, tensors[count:]
         ctx.save_for_backward(*inputs)
-        if device != "meta":
-            ctx.autocast = (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+        if device != "meta":  # The last argument turns off the cache of cast weights.
+            ctx.autocast = (
+                device,
+                torch.get_autocast_dtype(device),
+                torch.is_autocast_enabled(device),
+                False,
+            )
         first = function(*(tensor[pieces[0]] for tensor in inputs))
         if len(pieces) == 1:
             return first
@@ -57,7 +62,7 @@ class _Recomputed(torch.autograd.Function):
         by_weights = {weight: torch.zeros_like(weight) for weight in ctx.weights if weight.requires_grad}
         for piece in ctx.pieces:
             rows = [tensor[piece].detach().requires_grad_() for tensor in inputs]
-            with torch.enable_grad(), torch.autocast(*ctx.autocast, cache_enabled=False):
+            with torch.enable_grad(), torch.autocast(*ctx.autocast):
                 output = ctx.function(*rows)
             parts = torch.autograd.grad(output, [*rows, *by_weights], grad[piece])
             for whole, part in zip(by_inputs, parts, strict=False):

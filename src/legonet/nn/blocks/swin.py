@@ -33,8 +33,9 @@ class SwinBlock(nn.Module):
         windows = lay_out(len(x), tuple(x.shape[2:]), self.window, self.shifted)
         tokens = to_tokens(x)
         # Padding is zero after the norm, so its queries, keys and values are the layer's bias.
+        padding = self.qkv.get_parameter("1.bias")
         attended = attend(
-            per_token(self._start, self.qkv.parameters(), tokens), self.qkv[1].bias, self.positions, windows
+            per_token(self._start, self.qkv.parameters(), tokens), padding, self.positions, windows
         )
         weights = [*self.project.parameters(), *self.mlp.parameters()]
         return to_maps(per_token(self._finish, weights, tokens, attended), x)

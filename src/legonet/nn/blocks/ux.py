@@ -36,11 +36,12 @@ class _Depthwise(torch.autograd.Function):
         by_x = _depthwise(channels_last(grad), weight.flip(space), padding)
         # Each sample's gradient is itself the kernel, slid over that sample.
         padded = channels_last(F.pad(x, (padding,) * 2 * len(space)))
-        by_weight = sum(
+        by_sample = [
             _depthwise(sample, kernels.transpose(0, 1).contiguous(), 0).float()
             for sample, kernels in zip(padded.split(1), grad.split(1), strict=True)
-        )
-        return by_x, by_weight.transpose(0, 1), to_tokens(grad).sum(0, dtype=torch.float32)
+        ]
+        by_weight = torch.cat(by_sample).sum(0).unsqueeze(1)
+        return by_x, by_weight, to_tokens(grad).sum(0, dtype=torch.float32)
 
 
 class ChannelMLP(nn.Module):

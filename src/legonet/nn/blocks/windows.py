@@ -46,13 +46,13 @@ def lay_out(batch: int, shape: tuple[int, ...], window: int, shifted: bool) -> W
 
     # One bit for each axis: whether the place holds a token that was rolled round from the other end.
     wrapped = np.zeros(tokens.shape[1:], np.uint8)
-    for axis, places in enumerate(np.indices(wrapped.shape, sparse=True)):
+    for axis, places in enumerate(np.ix_(*map(np.arange, wrapped.shape))):
         wrapped |= (places >= wrapped.shape[axis] - shifts[axis]).astype(np.uint8) << axis
     regions = tiles(wrapped[None], sides)
     _, examples, kinds = np.unique(regions[:, -1], return_index=True, return_inverse=True)
 
-    places = np.indices(sides).reshape(len(sides), -1)
-    steps = places[:, :, None] - places[:, None, :] + window - 1
+    within = np.indices(sides).reshape(len(sides), -1)
+    steps = within[:, :, None] - within[:, None, :] + window - 1
     return Windows(
         slots=np.ascontiguousarray(tiles(tokens, sides)),
         kinds=np.tile(kinds, batch).astype(np.int32),

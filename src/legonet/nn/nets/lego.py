@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,8 +48,8 @@ class _UsersLevel(nn.Module):
 
 def _level(name: str, spec: LevelSpec) -> nn.Module:
     known = catalog.block_names()
-    builder = catalog.block(name.lower() if name not in known and name.lower() in known else name)
-    if isinstance(builder, type) and issubclass(builder, Level):
+    builder: Any = catalog.block(name.lower() if name not in known and name.lower() in known else name)
+    if Level in getattr(builder, "__mro__", ()):
         return builder(spec)
     return _UsersLevel(name, builder(spec.in_channels, spec.out_channels, spec.dims), spec)
 
