@@ -6,7 +6,6 @@ from torch import nn
 
 from legonet.engine.device import channels_last, place
 from legonet.nn.blocks.ux import UXBlock
-from legonet.nn.short_maps import guard_short_maps
 
 
 @pytest.mark.parametrize(
@@ -24,7 +23,6 @@ def test_bf16_gradients_are_right_on_maps_shorter_than_the_kernel(layer, sides):
     torch.manual_seed(0)
     layer, x = place(layer(), torch.device("cpu")), channels_last(torch.randn(2, 8, *sides))
     exact = copy.deepcopy(layer).double()
-    guard_short_maps(layer)
     with torch.autocast("cpu", torch.bfloat16):
         layer(x).float().square().sum().backward()
     exact(x.double()).square().sum().backward()

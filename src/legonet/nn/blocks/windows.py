@@ -46,7 +46,8 @@ def lay_out(batch: int, shape: tuple[int, ...], window: int, shifted: bool) -> W
 
     # One bit for each axis: whether the place holds a token that was rolled round from the other end.
     wrapped = np.zeros(tokens.shape[1:], np.uint8)
-    for axis, places in enumerate(np.ix_(*map(np.arange, wrapped.shape))):
+    axes: Sequence[NDArray] = np.indices(wrapped.shape, sparse=True)
+    for axis, places in enumerate(axes):
         wrapped |= (places >= wrapped.shape[axis] - shifts[axis]).astype(np.uint8) << axis
     regions = tiles(wrapped[None], sides)
     _, examples, kinds = np.unique(regions[:, -1], return_index=True, return_inverse=True)
