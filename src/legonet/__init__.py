@@ -6,11 +6,12 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for the libraries it needs.
-_COMMANDS = "agree check compare convert demo evaluate measure models predict pretrain review train"
+_COMMANDS = "agree check compare convert demo evaluate export measure models predict pretrain review train"
 _HOMES = {name: f"legonet.api.{name}" for name in _COMMANDS.split()} | {
     "Grid": "legonet.core.image",
     "Mask": "legonet.core.image",
     "Volume": "legonet.core.image",
+    "Executor": "legonet.core.jobs",
     "InputError": "legonet.core.errors",
     "read_mask": "legonet.io",
     "read_scan": "legonet.io",

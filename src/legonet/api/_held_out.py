@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +11,7 @@ import pandas as pd
 
 from legonet.analysis.metrics import score_case
 from legonet.api._predictions import CASES_FILE, case_row
-from legonet.api._runs import Workshop
+from legonet.api._workshop import Workshop
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume
 from legonet.core.progress import progress
@@ -22,10 +21,9 @@ from legonet.engine.infer import Prediction, Predictor
 from legonet.engine.model import Model
 from legonet.io import write_mask
 from legonet.io.cases import Case, Dataset
-from legonet.io.dataset import counted, some_of
+from legonet.io.dataset import some_of
 from legonet.io.folds import Fold, Splits, hold_out, make_folds
 
-log = logging.getLogger(__name__)
 ALL_CASES = "all cases"
 
 
@@ -90,21 +88,12 @@ def divide(
             raise InputError(
                 f"Fold {one.name} has no labelled case to learn from. Try --fold none, or add masks."
             )
-    if unscored:
-        log.warning(f"{unscored_sentence(unscored)} {some_of(unscored)}.")
     return Division(
         cases={case.id: case for case in cases},
         folds=chosen,
         fold_count=len(made),
         test=[case for case in cases if case.id in test_ids and case.id not in unscored],
         unscored=unscored,
-    )
-
-
-def unscored_sentence(unscored: Sequence[str]) -> str:
-    return (
-        f"Left out of every score ({counted(len(unscored), 'case')}), because the model of --init had seen the "
-        "patient or the mask was corrected from a prediction:"
     )
 
 

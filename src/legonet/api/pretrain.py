@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from legonet.api._runs import (
     REPORT_FILE,
     PathLike,
     Run,
-    Workshop,
-    open_workshop,
     read_request,
     request_settings,
 )
+from legonet.api._workshop import PREVIEW_FILE, Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import digest
@@ -25,6 +26,7 @@ from legonet.core.image import Volume
 from legonet.core.methods import Options
 from legonet.core.progress import progress
 from legonet.core.threads import in_threads
+from legonet.engine.model import Model
 from legonet.engine.plan.request import TASKS
 from legonet.io.cases import Case, find_data, find_scans, input_key, load_scan, patient_identity, voxel_key
 from legonet.io.dataset import Problem, counted, raise_errors
@@ -90,13 +92,20 @@ def pretrain(
         cases = _without(excluded, _read(shop, cases), shop)
         scan = shop.examples[cases[0].id].scan
         trained, curve = shop.learn({"pretraining": cases}, {}, [scan.modality])
-        shop.write_private_key(cases)
-        patients = len({case.patient for case in cases})
-        sample = Sample(cases=len(cases), patients=patients, parent=request.parent)
-        sentence = f"The network was pretrained by {task} on {counted(len(cases), 'scan')}."
-        story = training_story(trained.card, curve, sample, {})
-        shop.folder.write(REPORT_FILE, pretraining_report(sentence, story, shop.preview))
-        return shop.close(trained, {"task": task, "cases": len(cases), "sentence": sentence}, pd.DataFrame())
+        return once(partial(_report, shop, trained, curve, cases))
+
+
+def _report(shop: Workshop, model: Model, curve: pd.DataFrame, cases: Sequence[Case]) -> Run:
+    shop.write_private_key(cases)
+    task, patients = model.card.plan.task, len({case.patient for case in cases})
+    story = training_story(
+        model.card, curve, Sample(cases=len(cases), patients=patients, parent=shop.request.parent), {}
+    )
+    sentence = f"The network was pretrained by {task} on {counted(len(cases), 'scan')}."
+    shop.folder.write(
+        REPORT_FILE, pretraining_report(sentence, story, np.load(shop.folder.state / PREVIEW_FILE))
+    )
+    return shop.close(model, {"task": task, "cases": len(cases), "sentence": sentence}, pd.DataFrame())
 
 
 def _scan_or_problem(case: Case) -> tuple[Case, Volume | Problem]:

@@ -6,28 +6,32 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from legonet.analysis.summary import summarise
-from legonet.api._held_out import Division, Scorer, divide, unscored_sentence
+from legonet.api._fold_jobs import Elsewhere
+from legonet.api._held_out import Division, Scorer, divide
 from legonet.api._runs import (
     REPORT_FILE,
     PathLike,
     Run,
-    Workshop,
-    open_workshop,
     read_request,
     request_settings,
 )
+from legonet.api._workshop import Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError
 from legonet.core.files import digest, file_digest
+from legonet.core.jobs import Executor
 from legonet.core.methods import Options
 from legonet.core.tables import to_csv
+from legonet.engine import ranks
 from legonet.engine.model import Model, load_model, model_key
+from legonet.engine.workers import open_workers
 from legonet.io.cases import Dataset, find_data, input_key
 from legonet.io.checks import check_data
 from legonet.io.dataset import some_of
@@ -61,6 +65,7 @@ def train(
     seed: int = 0,
     device: str = "auto",
     plugins: Sequence[str | Path] = (),
+    executor: str | Executor = "local",
     clock: Clock | None = None,
 ) -> Run:
     """Check the data, plan, train, and score the held-out patients. The same call again resumes.
@@ -84,6 +89,7 @@ def train(
         labels: Like `--label`: which structures to learn, and what the masks call them.
         series: Which DICOM series to take from each study.
         plugins: Python files that register blocks or networks.
+        executor: Where the folds train: "local", "processes", "ray" or "slurm".
         clock: One that is already running, where start-up is to count against the budget.
     """
     clock = clock or Clock()
@@ -126,16 +132,27 @@ def train(
             test_ids=test_ids,
         )
         held_out = [case for one in division.folds for case in division.named(one.val) + division.test]
-        trained, curve = shop.learn(
-            {one.name: division.named(one.train) for one in division.folds},
-            dataset.labels,
-            dataset.modalities,
-            to_predict=held_out,
-            first=None if first is None else _first_stage(Path(first), division),
-        )
-        shop.write_private_key(dataset.cases)
-        shop.folder.write(FOLDS_FILE, json.dumps([asdict(one) for one in division.folds]))
-        return _score_and_report(shop, trained, curve, division)
+        elsewhere = Elsewhere(dataset=dataset, init=_path(init), first=_path(first), device=device)
+        with open_workers(
+            "local" if ranks.count() > 1 else executor,
+            device=device,
+            folder=shop.folder,
+            most_jobs=len(division.folds),
+            plugins=plugins,
+        ) as jobs:
+            trained, curve = shop.learn(
+                {one.name: division.named(one.train) for one in division.folds},
+                dataset.labels,
+                dataset.modalities,
+                to_predict=held_out,
+                first=elsewhere.first and _first_stage(elsewhere.first, division),
+                spread=None if jobs.name == "local" else (jobs, elsewhere),
+            )
+        return once(partial(_score_and_report, shop, trained, curve, division))
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given).resolve()
 
 
 def _as_share(test: Any) -> float | None:
@@ -203,7 +220,10 @@ def _caveats(division: Division, scored: bool) -> list[str]:
             "patients that no earlier model has seen, and a --fold other than none, or --test."
         )
     if division.unscored:
-        caveats.append(f"{unscored_sentence(division.unscored)} {some_of(division.unscored)}.")
+        caveats.append(
+            "Left out of every score, because the model of --init had seen the patient or the mask was corrected "
+            f"from a prediction: {some_of(division.unscored)}."
+        )
     return caveats
 
 
@@ -218,6 +238,8 @@ def _test_section(summary: dict[str, Any]) -> Section:
 
 def _score_and_report(shop: Workshop, model: Model, curve: pd.DataFrame, division: Division) -> Run:
     scorer, folder, extra = Scorer(shop, model, division), shop.folder, []
+    shop.write_private_key(list(division.cases.values()))
+    folder.write(FOLDS_FILE, json.dumps([asdict(one) for one in division.folds]))
     scores = scorer.validation()
     validated = not scores.empty
     # With nothing held out in a fold, the test set is the result.

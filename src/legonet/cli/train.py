@@ -4,6 +4,13 @@ import typer
 
 from legonet.cli import _training_options as opt
 from legonet.cli._data_options import LabelOption, SeriesOption
+from legonet.cli._executor_options import (
+    ExecutorOption,
+    RayAddressOption,
+    SlurmOption,
+    WorkersOption,
+    executor_of,
+)
 from legonet.core.durations import Clock
 
 
@@ -29,6 +36,10 @@ def command(
     seed: opt.Seed = 0,
     device: opt.Device = "auto",
     plugin: opt.Plugins = None,
+    executor: ExecutorOption = "auto",
+    workers: WorkersOption = None,
+    slurm: SlurmOption = None,
+    ray_address: RayAddressOption = None,
 ) -> None:
     """Train a model on scans with masks, and report how good it is."""
     clock = Clock()  # before the imports, which count against the budget
@@ -54,6 +65,7 @@ def command(
         seed=seed,
         device=device,
         plugins=plugin or (),
+        executor=executor_of(executor, workers, slurm, ray_address),
         clock=clock,
     )
     print(run.summary["sentence"], *run.summary["caveats"], sep="\n")

@@ -12,6 +12,10 @@ class TrainingError(RuntimeError):
     """Training broke down on input that passed its checks."""
 
 
+class UnknownNameError(InputError):
+    kind = name = ""
+
+
 def require_choice(kind: str, name: str, choices: Iterable[str]) -> str:
     """Return `name` if it is one of `choices`; otherwise refuse it, with the nearest right one."""
     known = list(choices)
@@ -19,4 +23,6 @@ def require_choice(kind: str, name: str, choices: Iterable[str]) -> str:
         return name
     nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise InputError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(known) or 'none'}.")
+    error = UnknownNameError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(known) or 'none'}.")
+    error.kind, error.name = kind, name
+    raise error

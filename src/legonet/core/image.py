@@ -167,8 +167,9 @@ class Mask:
     def values(self) -> tuple[int, ...]:
         """The labels that have voxels, in rising order."""
         box = bounding_box(self.data)
-        inside = self.data[box] if box else np.zeros(0, int)
-        return tuple(int(value) for value in np.unique(inside[inside != 0]))
+        inside = self.data[box].ravel(order="K") if box else np.zeros(1, int)
+        run_starts = np.append(inside[1:][inside[1:] != inside[:-1]], inside[0])
+        return tuple(int(value) for value in np.unique(run_starts) if value)
 
 
 def bounding_box(array: NDArray[Any], margin: int | Sequence[int] = 0) -> Box | None:

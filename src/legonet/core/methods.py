@@ -43,6 +43,9 @@ class Method:
     sizes: tuple[Options, ...] = ()
     divisor: int | Callable[[Options], int] = 16  # of each side of the input
     fixed_size: bool = False  # the weights fit one input size only
+    local: bool = (
+        False  # each output depends on nearby voxels only, so tiles may be far larger than the patch
+    )
     stages: tuple[Stage, ...] = (Stage(),)
     paper: str = "legonet"  # whose training `--recipe paper` follows: "legonet" or "airway"
     paper_options: Options = field(default_factory=dict)  # recipe options that differ for it, such as `size`

@@ -101,6 +101,7 @@ class Plan:
     precision: str
     device: str
     seed: int
+    cleanup: bool = True  # whether the training masks may switch a clean-up on
     budget_s: float | None = None
     steps: int | None = None
     epochs: int | None = None

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from legonet.core.errors import InputError
 from legonet.core.threads import usable_cores
+from legonet.nn.short_maps import guard_short_maps
 
 log = logging.getLogger(__name__)
 Module = TypeVar("Module", bound=nn.Module)
@@ -112,6 +113,7 @@ def place(module: Module, device: torch.device) -> Module:
     """Move a network to the device, channels-last. It may mix 2D and 3D layers."""
     for parameter in module.to(device).parameters():
         parameter.data = channels_last(parameter.data)
+    guard_short_maps(module)
     return module
 
 

@@ -18,6 +18,7 @@ from legonet.core.errors import TrainingError
 from legonet.core.files import write_atomically
 from legonet.core.progress import Advance
 from legonet.core.specs import Optimiser
+from legonet.engine import ranks
 from legonet.engine.device import synchronise
 from legonet.engine.learner import Learner
 from legonet.engine.model import tensor_bytes
@@ -118,7 +119,8 @@ class _Fit:
             standing.done = standing.step / self.span.steps
         else:
             # Stop at the step that ends nearest to the deadline.
-            standing.done = min((standing.seconds + seconds / 2) / max(standing.allowed_s or 0, 1e-9), 1)
+            done = min((standing.seconds + seconds / 2) / max(standing.allowed_s or 0, 1e-9), 1)
+            standing.done = ranks.of_first(done)
 
     def record_losses(self) -> None:
         for learner in self.active:
@@ -137,7 +139,7 @@ class _Fit:
             if learner.validate is None:
                 continue
             synchronise(self.device)
-            score = learner.validate()
+            score = ranks.of_first(learner.validate())
             learner.start_learning()
             best_score, best_epoch = standing.best.get(learner.name, (-math.inf, 0))
             # Until something is learnt the score is flat, and the later weights are the better guess.
@@ -167,7 +169,7 @@ class _Fit:
             if epoch_ended or standing.done >= 1:
                 self.validate()
             due = standing.seconds >= self.next_checkpoint_s or (epoch_ended and span.checkpoint_each_epoch)
-            if due or standing.done >= 1:
+            if (due or standing.done >= 1) and not ranks.own():
                 self.save()
             standing.seconds += time.monotonic() - stepped
             advance(standing.done - before)

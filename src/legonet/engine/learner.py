@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from legonet.core import catalog
+from legonet.core.errors import TrainingError
 from legonet.core.specs import Pass
+from legonet.engine import ranks
 from legonet.engine.augment import make_batch
-from legonet.engine.device import autocast, place
+from legonet.engine.device import autocast, is_out_of_memory, place
 from legonet.engine.optimiser import Updater, scheduled_rate
-from legonet.engine.sampler import Draw, Sampler
+from legonet.engine.sampler import Draw, Sampler, smaller
 from legonet.nn.objectives import Batch
 
 log = logging.getLogger(__name__)
@@ -37,6 +41,7 @@ class Learner:
     ) -> None:
         self.name, self.network, self.sampler = name, place(network, device), sampler
         self.validate: Callable[[], float] | None = None  # on an inner split; higher is better
+        self.shares_gradients = False  # with the other ranks of torchrun
         self._spec, self._stage, self._augment = spec, spec.stages[stage], spec.augments[stage]
         self._precision, self._device, self._seed = precision, device, seed
         self._subject = network.get_submodule(self._stage.on)
@@ -54,6 +59,7 @@ class Learner:
         self._steps_summed = self._steps_taken = 0
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._replayable = device.type == "cuda" and all(part.replayable for part in objectives.values())
+        self._replayable &= ranks.count() == 1
         self._graph: torch.cuda.CUDAGraph | None = None
         self._graph_inputs: dict[str, Tensor] = {}
         self.start_learning()
@@ -87,9 +93,21 @@ class Learner:
             ]
         return torch.stack(terms).sum()
 
+    @torch.no_grad()
+    def preview(self, task: str) -> NDArray[np.float32]:
+        """A slice of a sample, its corruption by a pretraining task, and its reconstruction."""
+        self._parts.eval()
+        image = self.batch(self.sampler, 0).image
+        image = image[len(image) // 2][None]
+        with autocast(self._device, self._precision):
+            views = torch.cat([image, *self.objectives[task].preview(self._subject, image)])[:, 0]  # type: ignore[operator]
+        return (views if views.ndim == 3 else views[:, views.shape[1] // 2]).float().cpu().numpy()
+
     def _learn(self, draw: Mapping[str, Tensor], warped: Sequence[int] | None) -> None:
         loss = self.loss(make_batch(draw, warped, self._spec, self._augment))
         loss.backward()
+        if self.shares_gradients:
+            ranks.average(self._updater.every_gradient())
         self._updater.step(self._rate)
         self._loss_sum += loss.detach()
 
@@ -105,6 +123,27 @@ class Learner:
 
     def step(self, number: int, done: float) -> None:
         """Learn from the batch of this step, at the rate for the share `done` of the schedule."""
+        while True:
+            try:
+                return self._step(number, done)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            self._shrink()  # only now, once the error has let go of the step's tensors
+
+    def _shrink(self) -> None:
+        spec = smaller(self._spec)
+        if spec is None:
+            raise TrainingError(
+                "The device ran out of memory. Choose a smaller network, as with --option width=8."
+            )
+        log.warning(
+            f"The device ran out of memory. Going on with {spec.batch} patches of {spec.patch} a step."
+        )
+        self._parts.zero_grad()
+        self._spec, self.sampler, self._graph, self._steps_taken = spec, self.sampler.resized(spec), None, 0
+
+    def _step(self, number: int, done: float) -> None:
         draw = self.sampler.draw(number)
         torch.default_generator.manual_seed(self._seed + 1 + number)  # for noise, dropout and corruption
         with self._on_stream():

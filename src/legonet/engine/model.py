@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from legonet.core.errors import InputError
+from legonet.core.errors import InputError, UnknownNameError
 from legonet.core.files import OutputFolder, digest, file_digest
 from legonet.core.specs import CARD_FILE, WEIGHTS_FILE, Card, Pass, read_card, to_json
 from legonet.engine.infer import Predictor
@@ -55,8 +55,16 @@ class Model:
 def load_model(folder: Path) -> Model:
     card = read_card(folder)
     path = _home(folder) / WEIGHTS_FILE
-    with torch.random.fork_rng(devices=[]):
-        networks = [[network_of(spec, len(card.labels)) for spec in card.plan.passes] for _ in card.members]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            networks = [
+                [network_of(spec, len(card.labels)) for spec in card.plan.passes] for _ in card.members
+            ]
+    except UnknownNameError as error:
+        raise InputError(
+            f"The model in {folder} uses the {error.kind} {error.name!r}, which is not built in. "
+            "Give the file that registers it, with --plugin."
+        ) from None
     model = Model(card, networks)
     try:
         model._as_module().load_state_dict(safetensors.torch.load(path.read_bytes()))

@@ -62,6 +62,13 @@ class Updater:
             if name not in self._muon:
                 self.state[f"square.{name}"] = torch.zeros_like(parameter)
 
+    def every_gradient(self) -> list[Tensor]:
+        """With zeros for those weights that this batch did not reach."""
+        for parameter in self._parameters.values():
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        return [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]
+
     @torch.no_grad()
     def step(self, rate: Tensor) -> None:
         # One batch that overflows must not ruin the weights.

@@ -1,12 +1,13 @@
 """Cutting patches from the cache and drawing their augmentation. All chance is here, on the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from legonet.core import catalog
 from legonet.core.specs import Augment, Pass
 from legonet.engine.cache import Item
 
@@ -43,6 +44,18 @@ def copy_window(source: NDArray[Any], start: Sequence[int], target: NDArray[Any]
     target[..., *write] = source[..., *read]
 
 
+def smaller(spec: Pass) -> Pass | None:
+    """The pass with a step that needs less memory: fewer patches, or else smaller ones. None if there is none."""
+    if spec.batch > 2:
+        return replace(spec, batch=max(spec.batch // 2, 2))
+    method, patch = catalog.method(spec.network), list(spec.patch)
+    divisor = method.divisor_for(spec.options)
+    if method.fixed_size or any(spec.grid.shape) or max(patch) <= 2 * divisor:
+        return None
+    patch[patch.index(max(patch))] = max(2, max(patch) * 3 // 4 // divisor) * divisor
+    return replace(spec, patch=tuple(patch))
+
+
 class Sampler:
     """Draws the batch of any step from the seed alone, so that a resumed run repeats an unbroken one."""
 
@@ -63,6 +76,9 @@ class Sampler:
         self._block = self._patch + 2 * self.margin
         self._order: tuple[int, NDArray[Any]] = (-1, np.zeros(0))
         self._all_drawn = all(item.drawn.all() for item in items)
+
+    def resized(self, spec: Pass) -> "Sampler":
+        return Sampler(self._items, self._windows, spec, self._augment, self._seed)
 
     def _margin(self) -> NDArray[Any]:
         """Voxels to cut beyond the patch, so that a warp finds real tissue there."""

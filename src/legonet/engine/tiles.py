@@ -15,16 +15,16 @@ from legonet.engine.sampler import copy_window
 
 _OVERLAP = 0.25  # at least
 _STRETCH = 1.3  # an axis up to this much longer than the patch is taken whole, which spares a second tile
+_LOCAL_STRETCH = {2: 4, 3: 1.6}
 _BATCH_VOXELS = {"cpu": 200_000, "cuda": 4_000_000, "mps": 1_000_000}
 
 
 def tile_shape(shape: Sequence[int], spec: Pass) -> tuple[int, ...]:
     method = catalog.method(spec.network)
     divisor = method.divisor_for(spec.options)
+    stretch = 1 if method.fixed_size else _LOCAL_STRETCH[spec.dims] if method.local else _STRETCH
     tile = [
-        ceil(size / divisor) * divisor
-        if patch < size <= _STRETCH * patch and not method.fixed_size
-        else patch
+        ceil(size / divisor) * divisor if patch < size <= stretch * patch else patch
         for size, patch in zip(shape, spec.patch, strict=True)
     ]
     # A 2D network sees each slice alone, so any depth will do.

@@ -1,7 +1,7 @@
 """Carrying out a plan: each fold, pass and stage in turn, on the one loop."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from legonet.core.durations import Clock
@@ -17,6 +18,7 @@ from legonet.core.image import Box
 from legonet.core.progress import Advance, progress
 from legonet.core.specs import Augment, Member, Pass, Plan
 from legonet.core.threads import in_threads
+from legonet.engine import ranks
 from legonet.engine.cache import Example, Item, Shelf, make_item
 from legonet.engine.cleanup import choose_cleanup
 from legonet.engine.fit import Span, fit
@@ -29,7 +31,7 @@ from legonet.engine.folds import (
     make_sampler,
 )
 from legonet.engine.infer import Predictor
-from legonet.engine.layout import Layout
+from legonet.engine.layout import WHOLE, Layout
 from legonet.engine.learner import Learner
 from legonet.engine.model import Model, network_of
 from legonet.engine.regions import regions_around
@@ -49,13 +51,13 @@ class Trained:
     member: Member
     networks: list[nn.Module] = field(default_factory=list)
     curve: list[dict[str, Any]] = field(default_factory=list)
+    preview: NDArray[Any] | None = None  # after pretraining, whose throwaway head is not saved
 
 
 @dataclass(kw_only=True)
 class Training:
     plan: Plan
     labels: Mapping[int, str]
-    cleanup: bool
     parent: Model | None
     first: Model | None  # a finished run that stands in for the stage that trains `first`
     checkpoints: Path
@@ -83,16 +85,19 @@ class Training:
                 group = members[first : first + together]
                 for index in range(len(self.plan.passes)):
                     self._train_pass(group, index, len(group) / len(members), advance)
+        ranks.wait_for_all()
         return members
 
     def _start(self, fold: TrainingFold) -> Trained:
         gaps = (
-            choose_cleanup([one.structures for one in [*fold.examples, *fold.inner]]) if self.cleanup else {}
+            choose_cleanup([one.structures for one in [*fold.examples, *fold.inner]])
+            if self.plan.cleanup
+            else {}
         )
         intensities = fit_channels(self.plan.passes[-1], fold.examples)
         return Trained(fold, Member(name=fold.name, intensities=intensities, main_part_gap_mm=gaps))
 
-    def _state_cache_size(self, examples: Any) -> None:
+    def _state_cache_size(self, examples: Iterable[Example]) -> None:
         spec = self.plan.passes[0]
         voxels = sum(prod(Layout(one.scan.grid, spec.grid).grid.shape) for one in examples)
         if (excess := voxels * (4 * len(spec.normalise) + 1) - self.shelf.room_bytes) > 0:
@@ -124,9 +129,7 @@ class Training:
                 self._items[key] = make_item(region[0], spec, labels, self.shelf, region[1])
             return self._items[key]
 
-        regions = (
-            self._regions(trained, examples) if index else ((one, (slice(None),) * 3) for one in examples)
-        )
+        regions = self._regions(trained, examples) if index else ((one, WHOLE) for one in examples)
         return list(in_threads(item, regions))
 
     def _new_network(self, fold: str, index: int) -> nn.Module:
@@ -158,8 +161,9 @@ class Training:
             stage=stage,
             precision=self.plan.precision,
             device=self.device,
-            seed=derive_seed(self.plan.seed, member.name, index, stage),
+            seed=derive_seed(self.plan.seed, member.name, index, stage) + (ranks.own() << 32),
         )
+        learner.shares_gradients = ranks.count() > 1
         # Only a stage that trains for the final output can be judged by it.
         if trained.fold.inner and not spec.stages[stage].on:
             learner.validate = partial(
@@ -195,17 +199,17 @@ class Training:
         items = [self._items_for(trained, trained.fold.examples, index) for trained in group]
         for stage_index, stage in enumerate(spec.stages):
             share = spec.share * stage.share
-            span = self._span(spec, share, group_share, items[0])
+            span = ranks.of_first(self._span(spec, share, group_share, items[0]))
             self._share_left -= share * group_share
             if self.first and stage.on == "first":
                 self.clock.charge(span.seconds or 0)  # A shared stage is charged to each method that uses it.
                 advance(share * group_share)
                 continue
+            learners = [
+                self._learner(one, own, index, stage_index) for one, own in zip(group, items, strict=True)
+            ]
             standing = fit(
-                [
-                    self._learner(trained, own, index, stage_index)
-                    for trained, own in zip(group, items, strict=True)
-                ],
+                learners,
                 span,
                 spec.optimiser,
                 checkpoint=self.checkpoints
@@ -214,7 +218,8 @@ class Training:
                 clock=self.clock,
                 advance=partial(_scaled, advance, share * group_share),
             )
-            for trained in group:
+            for trained, learner in zip(group, learners, strict=True):
+                trained.preview = learner.preview(self.plan.task) if self.plan.task else None
                 name, stage_name = trained.member.name, "locate" if spec.locates else stage.name
                 steps = trained.member.steps + standing.stopped.get(name, standing.step)
                 best_epoch = standing.best[name][1] if name in standing.best else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from legonet.core.durations import spell_duration
 from legonet.core.errors import InputError
-from legonet.core.specs import Plan, Reason
+from legonet.core.specs import Pass, Plan, Reason
 from legonet.engine.cache import Example, Shelf
 from legonet.engine.device import describe, faster_precision, free_bytes, native_precision
 from legonet.engine.folds import epoch_steps
@@ -50,7 +50,7 @@ class Workload:
 
 def _steps_worth_taking(cost: Cost) -> float:
     """A costlier step pays only if there is time for this many. Fitted to the runs in docs/benchmarks.md."""
-    return float(np.clip(250 * (cost.macs / 4e9) ** 3.5, 120, 6000))
+    return float(np.clip(250 * (cost.macs / 4e9) ** 3.5, 250, 6000))
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,8 @@ class _Candidate:
         slices = [layout.grid.shape[0] for layout in planner.cohort.layouts(spec.grid)]
         return ceil(epoch_steps(spec, slices) * planner.load.training_share)
 
-    @cached_property
-    def finishing_s(self) -> float:
-        passes, load = self.design.passes, self.planner.load
+    def finishing_s(self, passes: Sequence[Pass]) -> float:
+        load = self.planner.load
         voxels = sum(
             voxels_computed(Layout(one.scan.grid, passes[0].grid).grid.shape, passes[0])
             for one in load.to_predict
@@ -90,7 +89,11 @@ class _Candidate:
     @cached_property
     def overhead_s(self) -> float:
         load = self.planner.load
-        return load.spent_s + len(self.planner.cohort.examples) * load.reading_s / 2 + self.finishing_s
+        return (
+            load.spent_s
+            + len(self.planner.cohort.examples) * load.reading_s / 2
+            + self.finishing_s(self.design.passes)
+        )
 
     @property
     def steps(self) -> float:
@@ -102,7 +105,7 @@ class _Candidate:
         return (request.steps or epochs * self.epoch_steps) * spec.share
 
     def beats(self, smaller: "_Candidate") -> bool:
-        planner, wanted = self.planner, _steps_worth_taking(self.cost)
+        planner, wanted = self.planner, max(self.design.steps_wanted, _steps_worth_taking(self.cost))
         request = planner.request
         if training_bytes(self.cost, planner.precision) > free_bytes(request.device) / 2:
             return False
@@ -144,7 +147,7 @@ class _Planner:
     def reasons(self, chosen: _Candidate) -> tuple[Reason, ...]:
         request, spec = self.request, chosen.design.passes[-1]
         options = ", ".join(f"{name} {value}" for name, value in spec.options.items() if value is not None)
-        network = f"{spec.network} ({options}; {chosen.cost.parameters / 1e6:.2f} M parameters)"
+        network = f"{spec.network}, {options}, {chosen.cost.parameters:,} parameters"
         why_size = f"the largest that pays in about {chosen.steps:,.0f} steps"
         if request.parent or request.options or not request.method.sizes or request.recipe == "paper":
             why_size = "that of --init" if request.parent else request.method.source
@@ -191,10 +194,11 @@ def make_plan(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) ->
         precision=planner.precision,
         device=describe(request.device),
         seed=request.seed,
+        cleanup=request.settings.get("cleanup", request.recipe == "auto"),
         budget_s=request.budget_s,
         steps=request.steps,
         epochs=epochs,
-        finishing_s=round(chosen.finishing_s, 2) if request.budget_s else 0,
+        finishing_s=round(chosen.finishing_s(design.passes), 2) if request.budget_s else 0,
         side_by_side=int(np.clip(fitting, 1, load.folds)) if request.device.type == "cuda" else 1,
         reasons=design.reasons + planner.reasons(chosen),
     )

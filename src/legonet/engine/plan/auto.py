@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -25,11 +26,14 @@ from legonet.engine.plan.request import Request
 _OPTIMISER = Optimiser(name="muon", rate=0.02, weight_decay=0.03, schedule="linear")
 _FINE_TUNING_RATE = 0.5
 _NORMALISE = {"CT": "ct", "PET": "pet"}
-_SCALES = (1, 2, 4, 8)
+_SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
 _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
 # Times that each training scan is seen, from which the second and third levels of augmentation pay.
-_LAPS_FOR_LEVEL = (40, 200)
+_LAPS_FOR_LEVEL = (25, 60)
+_MIRRORED_VOXELS = (
+    2_000_000  # in all the views of one scan; past that, averaging them slows a cohort too much
+)
 _LEVELS = (
     Augment(),
     Augment(warp_chance=0.4, rotate_deg=12, zoom=0.12, shift=0.06, gamma=0.25, contrast=0.15, noise=0.1),
@@ -59,10 +63,12 @@ class AutoRecipe:
             name in request.options for size in request.method.sizes for name in size
         )
         sizes = ({},) if stated or not request.method.sizes else request.method.sizes
-        for size in sizes[:-1]:
+        if request.budget_s and request.method.name != catalog.DEFAULT_METHOD:
+            yield self._design(sizes[0], _SMALL_SCALE)  # A costly network needs steps more than context.
+        for size in sizes:
             yield self._design(size, 1)
-        for scale in _SCALES:
-            yield self._design(sizes[-1], scale)
+        for scale in _LARGE_SCALES:
+            yield replace(self._design(sizes[-1], scale), steps_wanted=_STEPS_FOR_LARGE_SCALES)
 
     def _design(self, size: Options, scale: float) -> Design:
         request, inherited = self.request, self.request.parent and self.request.parent.plan.passes[-1]
@@ -139,8 +145,12 @@ class AutoRecipe:
         passes = []
         for spec in design.passes:
             augment = self._augment(level, spec.dims, spec.grid.follow_slices, () if spec.locates else flips)
-            passes.append(replace(spec, augments=(augment,) * len(spec.stages)))
-        why_level = "as you asked" if "augment" in settings else f"each scan is seen about {epochs:.0f} times"
+            voxels = np.median([prod(layout.grid.shape) for layout in self.cohort.layouts(spec.grid)])
+            mirror = augment.flips if voxels * 2 ** len(augment.flips) <= _MIRRORED_VOXELS else ()
+            passes.append(replace(spec, augments=(augment,) * len(spec.stages), mirror=mirror))
+        why_level = (
+            "as you asked" if "augment" in settings else f"there is time for about {epochs:.3g} epochs"
+        )
         never = [f"never {AXIS_NAMES[axis]}, since {why}" for axis, why in sorted(unsafe.items())]
         why_flips = [] if flips or not safe else ["they pay only in long runs on few scans"]
         reasons = (
@@ -149,7 +159,8 @@ class AutoRecipe:
             ),
             Reason(
                 setting="Flips",
-                value=", ".join(AXIS_NAMES[axis] for axis in flips) or "none",
+                value=(", ".join(AXIS_NAMES[axis] for axis in flips) or "none")
+                + ", also at prediction" * bool(passes[-1].mirror),
                 why="; ".join(why_flips + never) or "no label keeps to one side",
             ),
         )

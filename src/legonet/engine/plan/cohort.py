@@ -84,7 +84,7 @@ class Cohort:
         for label, name in enumerate(names):
             ordered = _consistent(middles - middles[:, [label]], (extents + extents[:, [label]]) / 2)
             for other, axis in np.argwhere(ordered):
-                reasons[int(axis)] = f"{names[other]} and {name} keep their order"
+                reasons[int(axis)] = f"{names[other]} and {name} always lie in one order along it"
         if sided := [name for name in names if _SIDE_IN_NAME.search(name)]:
             reasons[0] = f"{sided[0]} is named for a side"
         return reasons

@@ -12,6 +12,7 @@ from legonet.core.errors import InputError, require_choice
 from legonet.core.methods import Method, Options
 from legonet.core.specs import Card
 from legonet.engine.intensity import NORMALISATIONS
+from legonet.nn.network import build_network
 
 TASKS = ("shuffle-inpaint", "shuffle", "mask-inpaint", "reconstruct", "masked")
 SWITCHES = ("translate", "rotate", "flip", "noise", "elastic")
@@ -97,15 +98,26 @@ def split_options(method: Method, recipe: str, options: Options) -> tuple[Option
     """Part the network's options from the recipe's, and refuse any that is misspelt or out of range."""
     rules = RECIPE_OPTIONS[require_choice("recipe", recipe, RECIPE_OPTIONS)]
     settings = {name: value for name, value in options.items() if name not in method.options}
+    if "blocks" in settings:
+        raise InputError(f"--blocks is for --model lego, not for {method.name}. Leave one of them out.")
     for name, value in settings.items():
         if name not in rules and (others := [key for key, known in RECIPE_OPTIONS.items() if name in known]):
             raise InputError(f"The option {name} belongs to --recipe {others[0]}. Add that, or leave it out.")
-        wanted, test = rules[require_choice(f"option for {method.name}:", name, [*method.options, *rules])]
+        wanted, test = rules[require_choice(f"{method.name} option", name, [*method.options, *rules])]
         if not test(value):
             raise InputError(f"The option {name} must be {wanted}, not {value!r}.")
     if method.dims and settings.get("dims", method.dims) != method.dims:
         raise InputError(f"{method.name} is a {method.dims}D network. Leave out the option dims.")
     return {name: value for name, value in options.items() if name in method.options}, settings
+
+
+def require_buildable(method: Method, options: Options, settings: Options) -> None:
+    """Let the network refuse its own options now, and not after the scans have been read."""
+    catalog.network_builder(method)
+    if options and not method.fixed_size:
+        with torch.device("meta"):
+            dims = settings.get("dims", method.dims or 3)
+            build_network(method.name, options, dims=dims, channels=1, classes=1, patch=())
 
 
 def method_to_train(model: str, parent: Card | None) -> Method:

@@ -1,11 +1,22 @@
-"""The default network: a residual U-Net shaped for Dice per second."""
+"""The default network: a residual U-Net shaped for Dice per second.
 
-import torch
+Skips are added and not concatenated, the way up is a 1 × 1 convolution and nearest-voxel upsampling, and full
+resolution gets only one 3 × 3 convolution beside the stem. Batch norm is several times quicker on the CPU than
+instance or group norm, and folds into the convolutions for prediction.
+"""
+
+from itertools import pairwise
+
 from torch import Tensor, nn
 from torch.nn import functional
 
+from legonet.core.errors import InputError
+from legonet.nn.widths import require_count
+
 _CONV = {2: nn.Conv2d, 3: nn.Conv3d}
 _NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+_WIDEST = 8  # times the first width; wider kernels cost the optimiser more than they give
+_MOST_LEVELS = 7
 
 
 def _unit(dims: int, inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -14,51 +25,29 @@ def _unit(dims: int, inputs: int, outputs: int, stride: int = 1) -> nn.Sequentia
 
 
 class QuickUNet(nn.Module):
-    def __init__(
-        self, in_channels: int, classes: int, *, dims: int, width: int, levels: int, variant: str
-    ) -> None:
+    def __init__(self, in_channels: int, classes: int, *, dims: int, width: int, levels: int) -> None:
         super().__init__()
-        widths = [width * min(2**level, 8) for level in range(levels)]
-        pairs = list(zip(widths, widths[1:]))
-        self.variant = variant
-        self.dims = dims
+        require_count("width", width)
+        if levels not in range(2, _MOST_LEVELS + 1):
+            raise InputError(f"The option levels must be from 2 to {_MOST_LEVELS}, not {levels!r}.")
+        pairs = list(pairwise(width * min(2**level, _WIDEST) for level in range(levels)))
         self.stem = _unit(dims, in_channels, width)
-        self.down = nn.ModuleList(_unit(dims, fine, coarse, 2) for fine, coarse in pairs)
+        self.down = nn.ModuleList(_unit(dims, fine, coarse, stride=2) for fine, coarse in pairs)
         self.encode = nn.ModuleList(_unit(dims, coarse, coarse) for _, coarse in pairs)
         self.narrow = nn.ModuleList(_CONV[dims](coarse, fine, 1) for fine, coarse in pairs)
         self.decode = nn.ModuleList(_unit(dims, fine, fine) for fine, _ in pairs)
         self.head = _CONV[dims](width, classes, 1)
-        if "s" in variant:
-            self.stem = nn.Identity()
-            self.down[0] = _unit(dims, in_channels * 2**dims, widths[1])
-            self.narrow[0] = self.decode[0] = nn.Identity()
-            self.head = _CONV[dims](widths[1], classes * 2**dims, 1)
-        if "d" in variant:
-            self.encode2 = nn.ModuleList(_unit(dims, coarse, coarse) for _, coarse in pairs)
-        nn.init.constant_(self.head.bias, 0)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor) -> Tensor:
         x, skips = self.stem(x), []
-        d = self.dims
-        if "s" in self.variant:
-            n, c, *size = x.shape
-            x = x.reshape(n, c, *(v for s in size for v in (s // 2, 2)))
-            x = (
-                x.permute(0, *range(2, 2 + 2 * d, 2), 1, *range(3, 3 + 2 * d, 2))
-                .flatten(d + 1)
-                .movedim(-1, 1)
-            )
-        for i, (down, encode) in enumerate(zip(self.down, self.encode)):
+        for down, encode in zip(self.down, self.encode, strict=True):
             skips.append(x)
             x = down(x)
             x = x + encode(x)
-            if "d" in self.variant:
-                x = x + self.encode2[i](x)
-        for i in reversed(range(int("s" in self.variant), len(skips))):
-            x = functional.interpolate(self.narrow[i](x), scale_factor=2.0) + skips[i]
-            x = x + self.decode[i](x)
-        x = self.head(x)
-        if "s" in self.variant:
-            x = x.unflatten(1, (-1, *[2] * d))
-            x = x.permute(0, 1, *(v for a in range(d) for v in (2 + d + a, 2 + a))).reshape(n, -1, *size)
+        for level in reversed(range(len(skips))):
+            x = functional.interpolate(self.narrow[level](x), scale_factor=2.0).add_(skips.pop())
+            x = x + self.decode[level](x)
         return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(x))
