@@ -78,7 +78,7 @@ def stray():
 
 WORKLOADS = {
     "hippocampus": ("52 hippocampi, 2 labels", hippocampi, 3),
-    "organ": ("512x512x300, a 2.3 L organ", organ, 1),
+    "organ": ("512x512x300, a large organ", organ, 1),
     "artery": ("512x512x300, an artery", artery, 3),
     "stray": ("512x512x300, an artery and a stray island", stray, 1),
 }

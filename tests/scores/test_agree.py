@@ -133,7 +133,7 @@ def test_declared_random_sample_of_corrections_is_accepted():
 def test_review_counts_only_when_it_is_complete(tmp_path, decisions, cases, random, expected):
     model = reading(2)
     with output_folder(tmp_path, "review", {}) as folder:
-        record = {"masks": dict.fromkeys(cases, ""), "random_sample": random}
+        record = {"masks": {case: reviews.mask_key(model[case]) for case in cases}, "random_sample": random}
         folder.write(reviews.RECORD, json.dumps(record))
         folder.write(reviews.unedited_copy("a"), partial(legonet.write_mask, model["a"]))
         folder.write(f"edit/a/{reviews.MASK_FILE}", partial(legonet.write_mask, reading(5)["a"]))
@@ -143,6 +143,17 @@ def test_review_counts_only_when_it_is_complete(tmp_path, decisions, cases, rand
             legonet.agree(model=model, corrected=tmp_path)
     else:
         assert legonet.agree(model=model, corrected=tmp_path).table["dice"][0] == pytest.approx(expected)
+
+
+def test_real_review_counts_only_for_the_predictions_that_it_showed(tmp_path):
+    model = saved(tmp_path / "model", reading(2, "ab"))
+    legonet.review(model, scans=model, out=tmp_path / "review")
+    (tmp_path / "review/decisions.csv").write_text("case,decision\na,accept\nb,reject\n")
+    legonet.review(model, scans=model, out=tmp_path / "review")
+    legonet.write_mask(reading(4)["b"], tmp_path / "review/edit/b" / reviews.MASK_FILE)
+    assert legonet.agree(model=model, corrected=tmp_path / "review").table["dice"][0] == pytest.approx(0.9)
+    with pytest.raises(InputError, match="not those that were reviewed"):
+        legonet.agree(model=reading(4, "ab"), corrected=tmp_path / "review")
 
 
 def test_deleting_a_segment_is_a_correction():

@@ -57,7 +57,7 @@ def test_repeated_scans_of_a_patient_do_not_narrow_the_intervals():
     assert icc(table, patients=5)["icc_low"] < icc(table)["icc_low"] - 0.2
 
 
-@pytest.mark.parametrize("readers", [3, 5, 9])
+@pytest.mark.parametrize("readers", [2, 3, 5, 9])
 def test_staple_matches_simpleitk(readers):
     import SimpleITK as sitk
 

@@ -19,7 +19,7 @@ from legonet.api._study import Agreement, Options, require_scores, summary_of
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder, made_by
 from legonet.io.dataset import some_of
-from legonet.io.reviews import read_review
+from legonet.io.reviews import mask_key, read_review
 from legonet.io.sources import MaskSource, describe
 from legonet.report import panels
 from legonet.report.agreement import corrections_report, corrections_sentence
@@ -107,7 +107,7 @@ def _sample(predicted: MaskSet, corrected: Any, random_sample: bool) -> tuple[Ma
     """The edited masks, and all the cases that were looked at: the whole cohort, or a random part of it."""
     path = Path(corrected).expanduser() if isinstance(corrected, str | os.PathLike) else None
     if path and _is_review(path):
-        edits, sample, random_sample = _reviewed(path)
+        edits, sample, random_sample = _reviewed(path, predicted)
         remedy = "Review all the predictions, or have `legonet review` draw a random sample."
     else:
         edits = MaskSet.find(corrected)
@@ -139,8 +139,14 @@ def _is_review(path: Path) -> bool:
     return made_by(path / "report.html") == "review" != made_by(path)
 
 
-def _reviewed(path: Path) -> tuple[MaskSet, set[str], bool]:
+def _reviewed(path: Path, predicted: MaskSet) -> tuple[MaskSet, set[str], bool]:
     review = read_review(path)
+    given = {name: source for name, source in predicted.sources.items() if name in review.mask_keys}
+    if others := [name for name, source in given.items() if mask_key(source) != review.mask_keys[name]]:
+        raise InputError(
+            f"The predictions for {some_of(others)} are not those that were reviewed in {describe(path)}. "
+            "Give as --model the masks that `legonet review` was given."
+        )
     unedited = [name for name in review.cases if name not in review.edited]
     if undecided := [name for name in unedited if name not in review.decisions]:
         raise InputError(

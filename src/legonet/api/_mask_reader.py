@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from legonet.api._mask_sets import NO_PREDICTION, MaskSet
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume
+from legonet.core.threads import in_threads
 from legonet.io import LabelMap, read_mask
 from legonet.io.cases import Case, load_scan
 from legonet.io.dataset import some_of
@@ -45,6 +47,8 @@ class MaskReader:
         """`sets` are by what messages call them. The first one's numbers are kept. `options`: --label."""
         self._segments = {s: _segments_in(s) for masks in sets.values() for s in masks.sources.values()}
         self._ambiguous: set[MaskSource] = set()  # unnamed masks, where the named ones number differently
+        # A cohort's cases are read side by side; a lone case's files can be instead.
+        self._map: Any = in_threads if all(len(masks.cases) == 1 for masks in sets.values()) else map
         self.names: dict[int, str] = {}
         self._wanted = LabelMap.parse(options)
         if self._wanted is None:
@@ -106,9 +110,10 @@ class MaskReader:
 
         Contours have no grid, and a mask may be cropped to its structure; those take the others' grid.
         """
-        whole = {}
+        whole: dict[int, Mask] = {}
         if not (with_scan and case.scans):
-            whole = {n: self.read(source) for n, source in enumerate(sources) if _has_grid(source)}
+            gridded = {n: source for n, source in enumerate(sources) if _has_grid(source)}
+            whole = dict(zip(gridded, self._map(self.read, gridded.values()), strict=True))
         masks = list(whole.values())
         if len(masks) == len(sources) and all(masks[0].grid.same_as(mask.grid) for mask in masks[1:]):
             return None, masks

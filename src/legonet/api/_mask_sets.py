@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 NO_PREDICTION = "There is no prediction for this case."
 _SEEN = "seen_in_training"
+_WORTH_THREADS_S = 0.02  # quicker cases spend their time in Python, where threads only wait for one another
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,9 @@ def log_problems(failed: Mapping[str, str], caveats: Sequence[str]) -> None:
         log.warning(line)
 
 
-def for_each_case(work: Callable[[str], T], ids: Sequence[str]) -> tuple[dict[str, T], dict[str, str]]:
+def for_each_case(
+    work: Callable[[str], T], ids: Sequence[str], doing: str = "Scoring"
+) -> tuple[dict[str, T], dict[str, str]]:
     """Each case's result, and why each of the others failed. If all fail, the input is refused."""
 
     def attempt(name: str) -> T | InputError:
@@ -161,10 +165,16 @@ def for_each_case(work: Callable[[str], T], ids: Sequence[str]) -> tuple[dict[st
         except InputError as error:
             return error.with_traceback(None)
 
+    def results() -> Iterator[T | InputError]:
+        started = time.perf_counter()
+        yield from map(attempt, ids[:1])
+        quick = time.perf_counter() - started < _WORTH_THREADS_S
+        yield from (map if quick else in_threads)(attempt, ids[1:])
+
     done: dict[str, T] = {}
     failed: dict[str, str] = {}
-    with progress("Scoring", len(ids)) as advance:
-        for name, result in zip(ids, in_threads(attempt, ids), strict=True):
+    with progress(doing, len(ids)) as advance:
+        for name, result in zip(ids, results(), strict=True):
             if isinstance(result, InputError):
                 failed[name] = str(result)
             else:
