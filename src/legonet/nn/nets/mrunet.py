@@ -16,6 +16,7 @@ from legonet.nn.norms import group_norm
 from legonet.nn.widths import scaling
 
 _STRIDE = 16
+_NARROWEST = 12  # in the decoder: with 4 channels at its end, labels went unlearnt
 # Width, repeats, stride of the first block, expansion.
 _STAGES = (
     (16, 1, 1, 1),
@@ -74,7 +75,7 @@ class MRUNet(nn.Module):
             raise InputError(f"mrunet has 3 backbones or 1, not {backbones!r}. Try backbones=3.")
         scaled = scaling(width, published=32)
         self.views = nn.ModuleList(_View(in_channels, scaled, axis) for axis in range(backbones))
-        widths = [backbones * scaled(320), *map(scaled, (160, 80, 40, 20))]
+        widths = [backbones * scaled(320), *(max(scaled(up), _NARROWEST) for up in (160, 80, 40, 20))]
         self.decoder = nn.Sequential(*map(_Up, widths, widths[1:]))
         self.head = nn.Conv3d(widths[-1], classes, 1)
 
