@@ -90,7 +90,7 @@ def with_legonet(prediction, reference):
 
 
 def cropped_pairs(prediction, reference):
-    """Each label's two masks, cut to their box as a careful user of a peer would. It only helps the peers."""
+    """Each label's two masks, cut to their box as a careful user of a peer would."""
     for label in reference.values:
         pair = prediction.data == label, reference.data == label
         box = bounding_box(pair[0] | pair[1], margin=1)
