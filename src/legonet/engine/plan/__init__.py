@@ -133,7 +133,7 @@ class _Planner:
         candidates = (_Candidate(design, self) for design in recipe.designs())
         best = next(candidates)
         require_memory(
-            best.design.passes[-1], best.cost, len(self.cohort.labels), self.precision, self.request.device
+            best.design.passes[-1], best.cost, self.precision, self.request.device
         )
         if self.request.budget_s and best.steps < (fewest := _FEWEST_STEPS[self.request.recipe]):
             stepping_s = fewest * best.step_s * self.load.folds / best.design.passes[-1].share

@@ -19,16 +19,21 @@ from legonet.nn.cost import Cost, measure_cost
 _TRIAL_S, _TRIAL_STEPS = 0.4, 3
 _WARM_UP_STEPS = {"cpu": 1, "mps": 2, "cuda": 5}  # on CUDA, until the step is a graph
 _BYTES_PER_PARAMETER = 20  # weights, gradient, two moments and a checkpoint's copy
+_LONGEST_COUNTED = 128
 _GIB = 1 << 30
 
 
 def count(spec: Pass, labels: int) -> Cost:
     """The cost of a training batch's forward pass."""
-    channels = len(spec.normalise)
-    samples = spec.batch * (spec.patch[0] if spec.dims == 2 else 1)
+    sides, samples = spec.patch[-spec.dims :], spec.batch * (spec.patch[0] if spec.dims == 2 else 1)
+    # Counting window attention takes time for each window. Cost grows with the voxels, so count fewer.
+    whole = spec.dims == 2 or catalog.method(spec.network).fixed_size
+    counted = sides if whole else tuple(min(side, _LONGEST_COUNTED) for side in sides)
     with torch.device("meta"):
         network = network_of(spec, labels)
-    return measure_cost(network, (samples, channels, *spec.patch[-spec.dims :]))
+    cost, factor = measure_cost(network, (samples, len(spec.normalise), *counted)), prod(sides) / prod(counted)
+    grown = (round(factor * value) for value in (cost.macs, cost.activation_bytes, cost.paper_macs))
+    return Cost(cost.parameters, *grown)
 
 
 def training_bytes(cost: Cost, precision: str) -> float:
@@ -38,7 +43,7 @@ def training_bytes(cost: Cost, precision: str) -> float:
     )
 
 
-def require_memory(spec: Pass, cost: Cost, labels: int, precision: str, device: torch.device) -> None:
+def require_memory(spec: Pass, cost: Cost, precision: str, device: torch.device) -> None:
     """Refuse a network that will not fit, and name an input size that does."""
     free, needed = free_bytes(device), training_bytes(cost, precision)
     if needed <= free:
@@ -84,7 +89,7 @@ def seconds_per_step(
         learner.step(step, 0.5)
         synchronise(device)
         times.append(time.monotonic() - started)
-        if sum(times[warm_up:]) > _TRIAL_S or times[0] > 20 * _TRIAL_S:
+        if sum(times[warm_up:]) > _TRIAL_S:
             break
     return min(times)
 

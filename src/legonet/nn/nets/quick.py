@@ -27,7 +27,7 @@ def _unit(dims: int, inputs: int, outputs: int, stride: int = 1) -> nn.Sequentia
 class QuickUNet(nn.Module):
     def __init__(self, in_channels: int, classes: int, *, dims: int, width: int, levels: int) -> None:
         super().__init__()
-        require_count("width", width)
+        require_count("width", width, works=16)
         if levels not in range(2, _MOST_LEVELS + 1):
             raise InputError(f"The option levels must be from 2 to {_MOST_LEVELS}, not {levels!r}.")
         pairs = list(pairwise(width * min(2**level, _WIDEST) for level in range(levels)))

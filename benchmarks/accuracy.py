@@ -1,0 +1,61 @@
+"""Dice against wall time: the whole `legonet train` command with default settings, on public data.
+
+Usage: python benchmarks/accuracy.py DATA_ROOT [hippocampus:60s acdc:5m sarcoma_pet:2m:1 ...]
+
+Each run is NAME:BUDGET[:SEED], for a folder of DATA_ROOT that has a splits.json; fold 0 is scored. Where the
+folder has imagesTs, predicting those is timed too.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+RUNS = ["hippocampus:60s", "hippocampus:5m", "acdc:5m", *(f"sarcoma_pet:2m:{seed}" for seed in range(3))]
+
+
+def timed(*arguments):
+    """Return the seconds and the peak memory in GiB of a legonet command."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "legonet", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while True:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        with suppress(psutil.TimeoutExpired):
+            if process.wait(0.05):
+                sys.exit(f"legonet {arguments[0]} failed.")
+            return time.perf_counter() - started, peak / 2**30
+
+
+def benchmark(run, root, out):
+    name, budget, seed = [*run.split(":"), "0"][:3]
+    data = root / name
+    seconds, gib = timed("train", data, "--splits", data / "splits.json", "--budget", budget, "--seed", seed, "--out", out)
+    summary = json.loads((out / "summary.json").read_bytes())
+    low, high = summary["dice_ci95"]
+    print(
+        f"{run}: Dice {summary['dice']:.4f} ({low:.3f} to {high:.3f}), {summary['steps']['0']:,} steps, "
+        f"{seconds:.1f} s, {gib:.2f} GiB",
+        flush=True,
+    )
+    if (data / "imagesTs").is_dir():
+        seconds, gib = timed("predict", out, data / "imagesTs", "--out", f"{out}-masks")
+        print(f"{run}: predicting imagesTs, {seconds:.1f} s, {gib:.2f} GiB", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("runs", nargs="*", default=RUNS)
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs")
+    given = parser.parse_args()
+    print(f"--help: {min(timed('--help')[0] for _ in range(5)):.2f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        for run in given.runs:
+            benchmark(run, given.root, (given.keep or Path(scratch)) / run.replace(":", "-"))
