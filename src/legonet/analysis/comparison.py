@@ -150,7 +150,8 @@ def main_effects(contenders: Sequence[Contender], test_over_train: float) -> pd.
         if len(differing) == 1:
             (factor,) = differing
             groups[factor, a.levels[factor], b.levels[factor]].append((a, b))
-    factors = list(dict.fromkeys(factor for factor, *_ in groups))
+    varied = {factor for factor, *_ in groups}
+    factors = list(dict.fromkeys(factor for one in contenders for factor in one.levels if factor in varied))
     keys = sorted(groups, key=lambda key: factors.index(key[0])) if len(factors) > 1 else []
     table = _family([(a, b, groups[factor, a, b]) for factor, a, b in keys], test_over_train)
     table.insert(0, "factor", [factor for factor, *_ in keys])

@@ -13,7 +13,8 @@ import pandas as pd
 
 from legonet.api._comparison_tasks import Task, with_needs
 from legonet.api._held_out import Division, Scorer, divide
-from legonet.api._runs import SUMMARY_FILE, PathLike, Workshop
+from legonet.api._runs import SUMMARY_FILE, PathLike
+from legonet.api._workshop import Workshop
 from legonet.api.train import _read
 from legonet.core import catalog
 from legonet.core.durations import Clock, spell_duration
@@ -189,4 +190,5 @@ def score_test_set(shop: Workshop, dataset: Dataset, division: Division, run: Pa
         for case in cases:
             scan = load_scan(case)
             keep(case, scan, load_mask(case, dataset, scan))
+    shop.write_private_key(cases)
     return Scorer(shop, load_model(run), division).test("test/")

@@ -77,16 +77,17 @@ class Judging:
             return "No method finished.", None
         best = leader(heat.contenders)
         if len(heat.finished) == 1:
-            return f"{best.name} has a mean Dice of {number(best.dice)} on the held-out patients.", None
+            return f"“{best.name}” has a mean Dice of {number(best.dice)} on the held-out patients.", None
         if all(one.kind == best.kind for one in heat.contenders):
-            return f"No difference shown {self.terms}: these are one method under different seeds.", None
-        lead = f"{best.name} has the highest Dice, {number(best.dice)}"
+            return f"No difference shown {self.terms}. These are one method under different seeds.", None
+        lead = f"“{best.name}” has the highest Dice, {number(best.dice)}"
         if len(best.by_fold) < 2:
-            return f"No difference shown {self.terms}: {lead}, but one fold cannot name a winner.", None
+            return f"No difference shown {self.terms}. {lead}, but one fold cannot name a winner.", None
         if level := unbeaten(heat.contenders, tests):
-            rivals = level[0] if len(level) == 1 else f"{len(level)} of the others"
-            return f"No difference shown {self.terms}: {lead}, but is not shown to beat {rivals}.", None
-        return f"The winner {self.terms} is {best.name}, with a Dice of {number(best.dice)}.", best.name
+            some = "any" if len(level) == len(heat.finished) - 1 else len(level)
+            rivals = f"“{level[0]}”" if len(level) == 1 else f"{some} of the others"
+            return f"No difference shown {self.terms}. {lead}, but is not shown to beat {rivals}.", None
+        return f"The winner {self.terms} is “{best.name}”, with a Dice of {number(best.dice)}.", best.name
 
     def _showcase(self, heat: Heat, case_id: str, why: str) -> Showcase:
         assert self.dataset
@@ -128,6 +129,7 @@ class Judging:
         return RoundReport(
             title=heat.title,
             kept=heat.kept,
+            held_fixed=heat.held_fixed,
             verdict=verdict,
             winner=winner,
             leader=leader(heat.contenders).name if heat.finished else None,
@@ -144,7 +146,7 @@ class Judging:
         finished, caveats = [one for heat in heats for one in heat.finished], list(self.caveats)
         if self.test:
             caveats.append(
-                f"On the test set, which {self.test['method']} alone saw, after every choice: "
+                f"On the test set, which “{self.test['method']}” alone saw, after every choice: "
                 + result_sentence(self.test)
             )
         if failed:

@@ -64,6 +64,7 @@ class Heat:
     title: str
     results: Sequence[Finished | Failure]
     kept: str | None = None  # the entry of the round before that it started from
+    held_fixed: str = ""  # the settings that all its entries have
 
     @property
     def finished(self) -> list[Finished]:

@@ -23,7 +23,7 @@ from legonet.api.train import train
 from legonet.core.errors import InputError, TrainingError
 from legonet.core.files import STATE, write_atomically
 from legonet.core.jobs import Jobs
-from legonet.core.studies import Entry
+from legonet.core.studies import Entry, held_fixed
 from legonet.engine.rehearsal import watching_memory
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,8 @@ class Trainer:
             tasks, names = [task for _, task in pairs], {task.folder: entry.name for entry, task in pairs}
             self._run([task for task in with_needs(tasks) if not task.needs], names)
             self._run(tasks, names)
-            heats.append(heat := Heat(own.title, [self._result(*pair) for pair in pairs], kept))
+            results = [self._result(*pair) for pair in pairs]
+            heats.append(heat := Heat(own.title, results, kept, held_fixed([entry for entry, _ in pairs])))
             best = leader(heat.contenders).name if heat.finished else None
             winner = next((entry for entry, _ in pairs if entry.name == best), None)
             earlier += tasks

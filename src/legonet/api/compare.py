@@ -190,9 +190,7 @@ def _programme(
     study: Study, chosen: Settings, options: Options, *, options_win: bool
 ) -> tuple[Programme, list[tuple[Entry, Task]]]:
     """Check all that can be checked without the data."""
-    base = {"recipe": "auto", "seed": 0} | {
-        key: chosen[key] for key in chosen.keys() & {"recipe", "seed", "init"}
-    }
+    base = {"recipe": "auto", "seed": 0} | {key: chosen[key] for key in ("recipe", "seed", "init") if key in chosen}
     programme = Programme(
         study=study, length=_length(chosen), base=base, options=options, options_win=options_win
     )

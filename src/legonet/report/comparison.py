@@ -46,6 +46,7 @@ class Showcase:
 class RoundReport:
     title: str
     kept: str | None  # the entry of the round before that it started from
+    held_fixed: str
     verdict: str
     winner: str | None
     leader: str | None  # by mean Dice

@@ -79,7 +79,7 @@ def tests_table(tests: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "A": tests["a"],
         "B": tests["b"],
-        "Dice, A - B": tests["difference"].map(_signed),
+        "Dice A-B": tests["difference"].map(_signed),
         "p, papers' test": tests["p_folds"].map(_p),
         "p, corrected": tests["p_corrected_holm"].map(_p),
         "p, by patient": tests["p_patients_holm"].map(_p),

@@ -97,17 +97,24 @@ class Study:
     defaults: Settings = field(default_factory=dict)  # for the arguments of `compare` that are not given
 
 
+def _spell(key: str, value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return Path(text).name if key == "init" else text.lower() if isinstance(value, bool) else text
+
+
+def held_fixed(entries: Sequence[Entry]) -> str:
+    """The settings that all the entries have, as text."""
+    first, *others = ([f"{key}={_spell(key, value)}" for key, value in one.settings.items()] for one in entries)
+    return ", ".join(setting for setting in first if all(setting in own for own in others))
+
+
 def _describe(settings: Settings, leave_out: Settings, between: str = ", ") -> str:
     """A word speaks for itself; a number, a switch or a path needs its name."""
     if "name" in settings:
         return str(settings["name"])
     words = []
     for key, value in settings.items():
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        if key == "init":
-            text = Path(text).name
-        elif isinstance(value, bool):
-            text = text.lower()
+        text = _spell(key, value)
         plain = key not in ("init", "recipe") and text[:1].isalpha() and text not in _NEED_THEIR_NAME
         words += [] if key in leave_out else [text if plain else f"{key}={text}"]
     return between.join(words)
@@ -168,7 +175,7 @@ def _checked(table: Any, kinds: Mapping[str, Any], where: str) -> dict[str, Any]
     return table
 
 
-def _held_fixed(table: Settings) -> Settings:
+def _own_options(table: Settings) -> Settings:
     model = {"model": table["model"]} if "model" in table else {}
     return model | _with_plain_keys(table.get("options", {}))
 
@@ -200,13 +207,13 @@ def _study(table: Settings, name: str) -> Study:
         )
     if not listed and not table.keys() & {"model", "methods", "grid"}:
         raise InputError("It lists nothing to train. Add model, methods or a [grid].")
-    rounds = [_round(one, _held_fixed(one)) for one in listed] or [_round(table | {"title": ""}, {})]
+    rounds = [_round(one, _own_options(one)) for one in listed] or [_round(table | {"title": ""}, {})]
     if rounds[0].keep_winner:
         raise InputError("The first round has no winner to keep. Remove its keep_winner.")
     return Study(
         title=table.get("title", name),
         about=" ".join(table.get("about", "").split()),
         rounds=rounds,
-        options=_held_fixed(table),
+        options=_own_options(table),
         defaults={key: table[key] for key in _DEFAULT_KEYS if key in table},
     )
