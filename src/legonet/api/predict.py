@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from legonet.api._predictions import CASES_FILE, case_row
+from legonet.api._mask_folder import MaskFolder, Row
+from legonet.api._predictions import CASES_FILE
+from legonet.api._segmenting import ModelOnDisk, Result, Segmenter
+from legonet.api._sharing import shared_out, trusted_and_suspects
+from legonet.api._trained import load_trained
 from legonet.core import catalog
 from legonet.core.errors import InputError, require_choice
-from legonet.core.files import OutputFolder, digest, output_folder, write_atomically
-from legonet.core.image import Mask, Volume
+from legonet.core.files import output_folder
+from legonet.core.image import Mask
+from legonet.core.jobs import Executor
 from legonet.core.progress import progress
-from legonet.core.specs import Card, read_card
 from legonet.core.tables import to_csv
 from legonet.core.threads import in_threads
-from legonet.engine.device import choose_device, is_out_of_memory, native_precision, tuned_process
-from legonet.engine.infer import Prediction, Predictor
-from legonet.engine.model import load_model, model_key
-from legonet.io import MASK_FORMATS, write_mask
-from legonet.io.cases import Case, find_scans, input_key, load_scan, patient_identity, private_key, voxel_key
+from legonet.engine.device import choose_device, tuned_process
+from legonet.engine.model import Model, model_key
+from legonet.engine.workers import open_workers
+from legonet.io import MASK_FORMATS
+from legonet.io.cases import Case, find_scans, private_key
+from legonet.io.dataset import some_of
 
 log = logging.getLogger(__name__)
 
@@ -40,107 +43,89 @@ class Predictions:
 
 
 @dataclass
-class _Job:
-    """One case on its way through reading, the network and writing. It is finished once it has a row."""
-
-    case: Case
-    key: str = ""
-    scan: Volume | None = None
-    seen: bool = False
-    prediction: Prediction | None = None
-    row: dict[str, Any] | None = None
-
-    def fail(self, why: str) -> _Job:
-        return _Job(self.case, row={"case": self.case.id, "status": "failed", "problem": why})
-
-
-@dataclass
 class _Cohort:
-    card: Card
-    predictor: Predictor
-    folder: OutputFolder | None
-    extension: str
+    cases: Sequence[Case]
+    folder: MaskFolder | None
+    rows: dict[str, Row] = field(default_factory=dict)
     masks: dict[str, Mask] = field(default_factory=dict)
 
-    def _row_path(self, case: Case) -> Path:
-        assert self.folder
-        return self.folder.state / "rows" / f"{digest(case.id)}.json"
+    def missing(self) -> list[Case]:
+        """Take the rows of the cases that need no new mask, and return the others."""
+        if self.folder:
+            written = [case for case in self.cases if self.folder.has_mask(case.id)]
+            with progress("Checking earlier masks", len(written)) as advance:
+                for row in in_threads(self.folder.finished_row, written):
+                    self.rows |= {row["case"]: row} if row else {}
+                    advance()
+        if edited := [name for name, row in self.rows.items() if row["status"] == "edited"]:
+            log.warning(f"Masks that have been edited are kept as they are: {some_of(edited)}.")
+        if self.rows:
+            log.info(f"{len(self.rows)} of {len(self.cases)} cases have their masks already.")
+        return [case for case in self.cases if case.id not in self.rows]
 
-    def _earlier_row(self, job: _Job) -> dict[str, Any] | None:
-        """The row of a mask that is not to be written again: it is up to date, or the user has edited it."""
-        if self.folder is None or not (self.folder.path / (name := job.case.id + self.extension)).exists():
-            return None
-        path, written_for = self._row_path(job.case), self.folder.inputs_of(name)
-        row = json.loads(path.read_bytes()) if path.is_file() else {"case": job.case.id}
-        if written_for is None:
-            log.warning(f"{name} has been edited, so it is kept as it is.")
-            changed = "" if row.get("key") == job.key else "the scan has changed since this mask was edited"
-            return row | {"status": "edited", "problem": changed}
-        return row if written_for == job.key == row.get("key") else None
-
-    def read(self, case: Case) -> _Job:
-        job = _Job(case)
-        try:
-            job.key = input_key(case) if self.folder else ""
-            job.row = self._earlier_row(job)
-            if job.row is None:
-                job.scan = load_scan(case)
-                job.seen = self.card.seen.includes(patient_identity(case), voxel_key(job.scan))
-        except (InputError, MemoryError) as error:
-            return job.fail(str(error) or "There was not enough memory to read it.")
-        return job
-
-    def segment(self, job: _Job) -> _Job:
-        try:
-            job.prediction = job.scan and self.predictor.predict(job.scan)
-        except InputError as error:
-            return job.fail(str(error))
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-            return job.fail("There was not enough memory to segment it. Check its spacing, or crop it.")
-        return job
-
-    def write(self, job: _Job) -> dict[str, Any]:
-        if job.scan is None or job.prediction is None:
-            assert job.row
-            return job.row
-        case, mask = job.case, job.prediction.mask
-        row = {"case": case.id, "status": "done", "seen_in_training": job.seen}
-        row |= case_row(self.card, job.scan, job.prediction) | {"problem": "", "key": job.key}
-        if self.folder is None:
-            self.masks[case.id] = mask
-            return row
-        try:
-            write_atomically(self._row_path(case), json.dumps(row))
-            self.folder.write(
-                case.id + self.extension, partial(write_mask, mask, like=job.scan), inputs=job.key
-            )
-        except InputError as error:
-            return self.write(job.fail(str(error)))
-        return row
-
-    def rows_of_other_batches(self, cases: Sequence[Case]) -> list[dict[str, Any]]:
-        """Masks that earlier commands put into this folder stay listed."""
-        if self.folder is None:
-            return []
-        paths = set((self.folder.state / "rows").glob("*.json")) - set(map(self._row_path, cases))
-        rows = sorted((json.loads(path.read_bytes()) for path in paths), key=lambda row: row["case"])
-        return [row for row in rows if (self.folder.path / (row["case"] + self.extension)).exists()]
-
-    def run(self, cases: Sequence[Case]) -> pd.DataFrame:
-        rows = []
-        with progress("Predicting", len(cases)) as advance:
-            # Reading and writing run beside the network, a case or two away from it.
-            segmented = map(self.segment, in_threads(self.read, cases, workers=1))
-            for row in in_threads(self.write, segmented, workers=1):
-                rows.append(row)
+    def collect(self, results: Generator[Result, None, None]) -> None:
+        with progress("Predicting", len(self.cases) - len(self.rows)) as advance, closing(results):
+            for row, mask in results:
+                name = row["case"]
+                if row["status"] == "failed" and self.folder and self.folder.has_mask(name):
+                    row["problem"] += " The mask in the folder is of an earlier version of this scan."
+                self.rows[name] = row
+                self.masks |= {name: mask} if mask else {}
                 advance()
-        seen = {case.patient for case, row in zip(cases, rows, strict=True) if row.get("seen_in_training")}
-        for case, row in zip(cases, rows, strict=True):
-            row["seen_in_training"] = case.patient in seen
-        table = pd.DataFrame(rows + self.rows_of_other_batches(cases))
-        return table.drop(columns="key", errors="ignore")
+
+    def _mark_seen_patients(self) -> None:
+        """If the model learnt from one scan of a patient, it has seen that patient's others too."""
+        seen = {case.patient for case in self.cases if self.rows.get(case.id, {}).get("seen_in_training")}
+        for case in self.cases:
+            if (row := self.rows.get(case.id)) and row.get("seen_in_training") != (case.patient in seen):
+                row["seen_in_training"] = case.patient in seen
+                if self.folder and row["status"] == "done":
+                    self.folder.save_row(row)
+
+    def write_table(self) -> pd.DataFrame:
+        self._mark_seen_patients()
+        rows = [self.rows[case.id] for case in self.cases if case.id in self.rows]
+        rows += self.folder.other_rows(self.rows) if self.folder else []
+        # A failed case has few columns, and would otherwise set their order if it came first.
+        columns = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+        table = pd.DataFrame(rows, columns=[name for name in columns if name != "key"])
+        if self.folder and rows:
+            self.folder.folder.write(CASES_FILE, to_csv(table))
+        return table
+
+
+def _results(
+    cohort: _Cohort, model: Model, on_disk: ModelOnDisk, executor: Executor, plugins: Sequence[str | Path]
+) -> Generator[Result, None, None]:
+    cases, masks = [case for case in cohort.cases if case.id not in cohort.rows], cohort.folder
+    with open_workers(
+        executor, device=on_disk.device, folder=masks and masks.folder, most_jobs=len(cases), plugins=plugins
+    ) as jobs:
+        if jobs.name != "local":
+            yield from shared_out(jobs, on_disk, cases, masks)
+            return
+        trusted, suspects = trusted_and_suspects(cases, masks)
+        segmenter = Segmenter(model, on_disk.device)
+        with tuned_process():
+            yield from segmenter.run(trusted, masks)
+            for case in suspects:
+                if masks and masks.deaths(case) > 1:
+                    cohort.write_table()
+                    log.warning(
+                        f"{case.id} was in hand when earlier commands ended abruptly, likely for lack of "
+                        "memory. It is tried alone now; if this command is killed too, crop that scan."
+                    )
+                yield from segmenter.run([case], masks)
+
+
+def _failures(cases: Sequence[Case], rows: Mapping[str, Row]) -> dict[str, str]:
+    failed = {case.id: rows[case.id]["problem"] for case in cases if rows[case.id]["status"] == "failed"}
+    if len(failed) == len(cases):
+        others = f" The other {len(cases) - 1} failed too." if len(cases) > 1 else ""
+        raise InputError(f"{cases[0].id}: {failed[cases[0].id]}{others}")
+    for name, why in failed.items():
+        log.warning(f"{name}: {why}")
+    return failed
 
 
 def predict(
@@ -151,6 +136,7 @@ def predict(
     format: str = "nifti",
     series: str | None = None,
     device: str = "auto",
+    executor: str | Executor = "local",
     plugins: Sequence[str | Path] = (),
 ) -> Predictions:
     """Segment scans with a trained model, averaging its folds. A bad scan is listed, and the rest go on.
@@ -161,31 +147,29 @@ def predict(
         out: A folder for the masks and cases.csv. Masks that are already there and up to date are skipped.
             Without it, the masks are returned.
         format: Of the masks: nifti, nrrd, seg or rtstruct.
+        executor: "local" (this process), "processes", "ray", "slurm", or an `Executor` with its settings.
         plugins: Python files that register the model's own blocks or network.
     """
     extension = MASK_FORMATS[require_choice("format", format.lower(), MASK_FORMATS)]
+    executor = Executor.of(executor)
     catalog.load_plugins(plugins)
-    card, where = read_card(Path(model)), choose_device(device)
-    if not card.labels:
-        raise InputError(
-            f"{Path(model)} is only pretrained. Teach it your labels with `legonet train --init`."
-        )
-    cases = find_scans(scans, series=series, channels=len(card.modalities))
-    # A model that was trained in float32 may not be accurate in anything less.
-    precision = native_precision(where) if card.plan.precision == "bf16" else "float32"
-    predictor = load_model(Path(model)).predictor(where, precision)
-    settings = {"model": model_key(Path(model)), "--format": extension, "--series": series}
-    with nullcontext() if out is None else output_folder(out, "predict", settings) as folder, tuned_process():
-        if folder and (key := private_key(cases)) is not None:
-            folder.write("key.csv", to_csv(key))
-        cohort = _Cohort(card, predictor, folder, extension)
-        table = cohort.run(cases)
-        if folder:
-            folder.write(CASES_FILE, to_csv(table))
-    failures = table[table["status"] == "failed"]
-    failed = dict(zip(failures["case"], failures["problem"], strict=True))
-    if len(cases) == len(failed):
-        raise InputError(f"{cases[0].id}: {failed[cases[0].id]}")
-    for name, why in failed.items():
-        log.warning(f"{name}: {why}")
-    return Predictions(table, failed, cohort.masks)
+    loaded = load_trained(Path(model))
+    if device.lower() != "auto" and executor.name not in ("ray", "slurm"):  # whose devices are elsewhere
+        choose_device(device)
+    cases = find_scans(scans, series=series, channels=len(loaded.card.modalities))
+    on_disk = ModelOnDisk(Path(model).absolute(), model_key(Path(model)), device)
+    settings = {"model": on_disk.key, "--format": extension, "--series": series}
+    with nullcontext() if out is None else output_folder(out, "predict", settings) as folder:
+        cohort = _Cohort(cases, folder and MaskFolder(folder, extension))
+        if cohort.folder and (key := private_key(cases)) is not None:
+            cohort.folder.add_private_key(key)
+        try:
+            if cohort.missing():
+                cohort.collect(_results(cohort, loaded, on_disk, executor, plugins))
+        except BaseException:
+            # Other commands learn from this table which of the masks so far must enter no score.
+            with suppress(OSError):
+                cohort.write_table()
+            raise
+        table = cohort.write_table()
+    return Predictions(table, _failures(cases, cohort.rows), cohort.masks)

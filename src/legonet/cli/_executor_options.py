@@ -38,8 +38,8 @@ def executor_of(name: str, workers: int | None, slurm: list[str] | None, ray_add
 
     options = {}
     for text in slurm or ():
-        key, equals, value = text.partition("=")
-        if not equals:
+        key, _, value = text.partition("=")
+        if len(key.split()) != 1:
             raise InputError(f"--slurm takes NAME=VALUE, such as partition=gpu, not {text!r}.")
         options[key.strip().lstrip("-")] = value.strip()
     return Executor(name.lower(), workers, options, ray_address)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import logging
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,10 @@ from legonet.core.errors import InputError
 log = logging.getLogger(__name__)
 
 STATE = ".legonet"
-_PARTIAL = ".partial-"
-_SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_PARTIAL = re.compile(r"\.partial-[0-9a-f]{8}-.*")
+_EXTENSION = re.compile(r"((\.nii|\.seg|\.rtstruct)?\.[^./]+)?$")
+_SYSTEM_FILES = {"Thumbs.db", "desktop.ini", "lost+found"}
 
 Content = str | bytes | Callable[[Path], object]
 
@@ -33,19 +37,35 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def _unwritten(path: Path, error: OSError) -> OSError:
+    """The same error, about the file that the user knows rather than its temporary name."""
+    remedy = (
+        "Free some space" if error.errno in NO_ROOM else "Check that you may write there and close the file"
+    )
+    said = OSError(f"{path} could not be written ({error.strerror}). {remedy}, then repeat the command.")
+    said.errno = error.errno
+    return said
+
+
 @contextmanager
 def _staged(path: Path, content: Content) -> Iterator[Path]:
     """Write beside `path` under a hidden name that keeps its extension, and tidy up on failure."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(4)}-{path.name}")
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-48:]}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         if callable(content):
             content(partial)
         else:
             partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        # Otherwise a power cut can keep the new name and lose the bytes, and a network disk can fail later.
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
         yield partial
+    except OSError as error:
+        raise _unwritten(path, error) if error.strerror else error from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_atomically(path: Path, content: Content) -> None:
@@ -54,11 +74,18 @@ def write_atomically(path: Path, content: Content) -> None:
         partial.replace(path)
 
 
+def _read_settings(record: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(record.read_bytes()))
+    except ValueError:
+        raise InputError(f"{record} is damaged. Copy the folder again, or give another --out.") from None
+
+
 def made_by(path: Path) -> str | None:
     """The command whose output folder holds `path`, if any."""
     for folder in path.resolve().parents:
         if (record := folder / STATE / "settings.json").is_file():
-            return str(json.loads(record.read_bytes())["command"])
+            return str(_read_settings(record)["command"])
     return None
 
 
@@ -69,38 +96,39 @@ class OutputFolder:
         self.path = path
         self.state = path / STATE  # room for a command's own working files
 
-    def _record_path(self, name: str) -> Path:
-        return self.state / "written" / f"{digest(name)}.json"
+    def _receipt(self, name: str, file: Path) -> Path:
+        """Exists if we wrote these bytes under this name, and holds the key of their inputs.
 
-    def _versions(self, name: str) -> dict[str, str]:
-        """For each version of the file that we may have written: its hash, and the key of its inputs."""
-        record = self._record_path(name)
-        return json.loads(record.read_bytes()) if record.is_file() else {}
+        Each version has its own, and none is removed, so that neither a kill nor a second writer (a cluster
+        job that outlived its command) can make a file of ours look edited.
+        """
+        return self.state / "written" / digest([name, file_digest(file)])
 
     def inputs_of(self, name: str) -> str | None:
         """The key that the file was written with; None if it is missing or has been edited."""
         path = self.path / name
-        return self._versions(name).get(file_digest(path)) if path.is_file() else None
+        if path.is_file() and (receipt := self._receipt(name, path)).is_file():
+            return receipt.read_bytes().decode()
+        return None
 
     def is_edited(self, name: str) -> bool:
         """Whether the file is the user's: it is there, but not as we wrote it."""
-        return (self.path / name).exists() and self.inputs_of(name) is None
+        return os.path.lexists(self.path / name) and self.inputs_of(name) is None
 
     def write(self, name: str, content: Content, *, inputs: str = "") -> Path:
         """Write a result and return its path. If the user has edited the old one, the new goes beside it."""
-        if self.is_edited(name):
-            path = Path(name)
-            stem, dot, extension = path.name.partition(".")
-            beside = path.with_name(f"{stem}-new{dot}{extension}").as_posix()
-            log.warning(f"{self.path / name} has been edited, so it is kept. The new result is {beside}.")
-            return self.write(beside, content, inputs=inputs)
-        path = self.path / name
-        with _staged(path, content) as partial:
-            # The record comes first and still knows the old version, so a kill between the two does no harm.
-            old = {file_digest(path): self.inputs_of(name)} if path.is_file() else {}
-            write_atomically(self._record_path(name), json.dumps(old | {file_digest(partial): inputs}))
-            partial.replace(path)
-        return path
+        with _staged(self.path / name, content) as partial:
+            target = name
+            # The look at the old file comes last, since the user may save it while ours is being made.
+            while True:
+                write_atomically(self._receipt(target, partial), inputs)
+                if not self.is_edited(target):
+                    break
+                target = _EXTENSION.sub(r"-new\g<0>", target, count=1)
+            partial.replace(self.path / target)
+        if target != name:
+            log.warning(f"{self.path / name} has been edited, so it is kept. The new result is {target}.")
+        return self.path / target
 
 
 @contextmanager
@@ -119,29 +147,47 @@ def output_folder(
     wanted = json.loads(json.dumps({"command": command, **settings}, default=str))
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"{folder.path} is a file. Give a folder as --out.")
-    if not record.exists() and any(f.name not in {STATE, *_SYSTEM_FILES} for f in folder.path.glob("*")):
+    # The files are listed first: if they are a rival command's, its record is there by then.
+    if _has_visible_files(folder) and not record.exists():
         raise InputError(f"{folder.path} already holds other files. Give a new or empty folder as --out.")
-    folder.state.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.state / "lock")
     try:
+        folder.state.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another command is writing to {folder.path}. Wait until it has ended.") from None
+    except OSError as error:
+        raise InputError(
+            f"{folder.path} cannot be written to ({error.strerror}). Give another --out."
+        ) from None
     try:
+        _remove_partial_files(folder.path)
         if record.exists() and _holds_results(folder):
-            _require_same(json.loads(record.read_bytes()), wanted, folder.path)
+            found = _read_settings(record)
+            _require_same(found, wanted, folder.path)
+            wanted = found | wanted
         write_atomically(record, json.dumps(wanted, indent=1))
-        for leftover in folder.path.rglob(f"{_PARTIAL}*"):
-            leftover.unlink(missing_ok=True)
         yield folder
     finally:
         lock.release()
 
 
+def _has_visible_files(folder: OutputFolder) -> bool:
+    return any(entry.name not in _SYSTEM_FILES for entry in folder.path.glob("[!.]*"))
+
+
+def _remove_partial_files(path: Path) -> None:
+    """What a killed command left. An output folder within this one is passed over: it may be in use."""
+    for parent, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if not Path(parent, name, STATE).exists()]
+        for name in filter(_PARTIAL.fullmatch, files):
+            Path(parent, name).unlink(missing_ok=True)
+
+
 def _holds_results(folder: OutputFolder) -> bool:
     """A command that was refused before it wrote anything does not own the folder."""
-    bookkeeping = {STATE, "settings.json", "lock", *_SYSTEM_FILES}
-    return any(entry.name not in bookkeeping for entry in [*folder.path.iterdir(), *folder.state.iterdir()])
+    working = (entry for entry in folder.state.glob("[!.]*") if entry.name not in {"settings.json", "lock"})
+    return _has_visible_files(folder) or any(entry.is_file() or any(entry.iterdir()) for entry in working)
 
 
 def _require_same(found: Mapping[str, Any], wanted: Mapping[str, Any], path: Path) -> None:

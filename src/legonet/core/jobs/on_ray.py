@@ -7,8 +7,9 @@ import threading
 from concurrent.futures import CancelledError
 
 from legonet.core.errors import InputError
+from legonet.core.extras import import_extra
 from legonet.core.jobs.settings import Executor
-from legonet.core.jobs.worker import Backend, Call, Outcome, import_extra, run_call, worker_died
+from legonet.core.jobs.worker import Backend, Call, Outcome, run_call, worker_died
 
 
 class RayBackend(Backend):
@@ -20,7 +21,7 @@ class RayBackend(Backend):
             try:
                 # "auto" reads RAY_ADDRESS, else finds this machine's cluster. It never starts one.
                 ray.init(executor.ray_address or "auto", logging_level=logging.ERROR, log_to_driver=False)
-            except ConnectionError:
+            except (ConnectionError, ValueError):
                 raise InputError(
                     f"No Ray cluster answers at {executor.ray_address or 'this machine'}. Start one with "
                     "`ray start --head`, or give its --ray-address."

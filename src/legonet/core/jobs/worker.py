@@ -7,7 +7,6 @@ import os
 import pickle
 import traceback
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,13 +22,6 @@ def worker_died(how: str) -> WorkerError:
         f"Its worker died ({how}). The likely cause is too little memory: use fewer --workers or a machine "
         "with more memory, and repeat the command, which does only what is missing."
     )
-
-
-def import_extra(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError:
-        raise InputError(f"This needs {module}. Install it with: pip install 'legonet[{extra}]'") from None
 
 
 @dataclass
@@ -84,8 +76,8 @@ def run_call(call: Call) -> Outcome:
     try:
         if not call.working_folder.is_dir():
             raise InputError(
-                f"A worker cannot see {call.working_folder}. Start the command in a folder that every machine "
-                "has under the same path, and keep the data and --out on such storage too."
+                f"A worker cannot see {call.working_folder}. Start the command in a folder that every "
+                "machine has under the same path, and keep the data and --out on such storage too."
             )
         os.chdir(call.working_folder)
         catalog.load_plugins(call.plugins)
