@@ -1,5 +1,7 @@
 """Solids with known measurements, and the same solid stored in other ways."""
 
+from dataclasses import replace
+
 import numpy as np
 from helpers import grid_of
 
@@ -35,4 +37,4 @@ def restored(image, order, flipped):
     turn = Orientation(order=tuple(order), flipped=tuple(flipped))
     grid = turn.of_grid(image.grid)
     rounded = Grid(shape=grid.shape, affine=grid.affine.astype(np.float32))  # as NIfTI stores it
-    return type(image)(data=turn.apply(image.data).copy(), grid=rounded)
+    return replace(image, data=turn.apply(image.data).copy(), grid=rounded)

@@ -22,7 +22,7 @@ class Mesh:
 
     def _corners_and_normals(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Each normal's length is twice its face's area."""
-        corners = self.vertices_mm[self.faces]
+        corners = self.vertices_mm.take(self.faces, axis=0)
         return corners, np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
 
     def volume_and_area(self) -> tuple[float, float]:

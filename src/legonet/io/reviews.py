@@ -15,9 +15,10 @@ import numpy as np
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import STATE
 from legonet.io.dataset import some_of
+from legonet.io.keys import source_key
 from legonet.io.levels import LEVEL_COLUMNS, Levels, levels_of_row
 from legonet.io.reading import read_mask
-from legonet.io.sources import describe, existing, is_volume_file, visible_entries
+from legonet.io.sources import MaskSource, describe, existing, is_volume_file, visible_entries
 from legonet.io.tables import read_rows
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,11 @@ class Review:
     def rejected(self) -> list[str]:
         """The cases that were rejected and have not been corrected."""
         return [name for name, said in self.decisions.items() if said == "reject" and name not in self.edited]
+
+
+def mask_key(source: MaskSource) -> str:
+    """A short fingerprint of a mask. The letter keeps a spreadsheet from reading it as a number."""
+    return f"m{source_key(source)[:10]}"
 
 
 def unedited_copy(case: str) -> str:

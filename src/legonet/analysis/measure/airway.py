@@ -14,8 +14,9 @@ END_MM = 2.0  # Masks taper at their ends, so the minimum is not sought there.
 CENTRELINE_SMOOTHING_MM = 4.0  # a Gaussian's standard deviation
 
 
-def _widths(occupied: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Voxels from the first to the last occupied one in each column; 0 for an empty column."""
+def _widths(inside: NDArray[np.bool_], axis: int) -> NDArray[np.intp]:
+    """At each level, the voxels from the first occupied one to the last along an axis; 0 if it is empty."""
+    occupied = inside.max(axis=1 - axis)
     return (len(occupied) - occupied.argmax(axis=0) - occupied[::-1].argmax(axis=0)) * occupied.any(axis=0)
 
 
@@ -65,10 +66,10 @@ def measure_airway(tube: Tube) -> Findings:
     inner = np.minimum(depth, depth[::-1]) >= END_MM - LEVEL_TOLERANCE_MM
     too_short = not inner.any()
     inner |= too_short
-    lateral, ap = _widths(inside.any(axis=1)) * spacing[0], _widths(inside.any(axis=0)) * spacing[1]
+    lateral, ap = _widths(inside, 0) * spacing[0], _widths(inside, 1) * spacing[1]
     centres, tangents = _centreline(tube, inner)
     across = np.zeros(len(areas))
-    for level in np.flatnonzero(areas):
+    for level in np.flatnonzero(areas).tolist():
         across[level] = _perpendicular_area_mm2(tube, level, centres[level], tangents[level])
 
     low, high = _first_run_of_minimum(areas, inner)

@@ -15,6 +15,7 @@ from legonet.core.image import Box, Grid, Mask, bounding_box, resample
 from legonet.io.levels import Levels
 
 LEVEL_TOLERANCE_MM = 0.01  # Headers and typed levels are rounded.
+_UNIT_CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +31,7 @@ class Structure:
         return int(np.count_nonzero(self.inside)) * self.grid.voxel_mm3 / 1000
 
     def cropped(self, box: Box) -> Structure:
-        return replace(self, inside=self.inside[box], grid=self.grid.cropped(box))
+        return replace(self, inside=self.inside[box].copy(), grid=self.grid.cropped(box))
 
     def keeping(self, inside: NDArray[np.bool_]) -> Structure | None:
         """Only these voxels, in their tightest box; None if there are none."""
@@ -64,9 +65,13 @@ class Structure:
 
     def touches_edge(self) -> bool:
         """Whether it reaches the scan's outermost voxels. The two faces of a single slice do not count."""
-        indices = np.rint(self.whole.to_indices(self.outer_points_mm()))
         last = np.array(self.whole.shape) - 1
-        return bool((((indices <= 0) | (indices >= last)) & (last > 0)).any())
+
+        def at_edge(points_mm: NDArray[np.float64]) -> bool:
+            indices = np.rint(self.whole.to_indices(points_mm))
+            return bool((((indices <= 0) | (indices >= last)) & (last > 0)).any())
+
+        return at_edge(_corners_mm(self.grid, 0)) and at_edge(self.outer_points_mm())
 
     def sample(self, image: NDArray[Any]) -> NDArray[np.float64]:
         """The nearest values of an image on `whole` at all voxels of this piece; NaN beyond the scan."""
@@ -103,7 +108,7 @@ class Structure:
 
 
 def _corners_mm(grid: Grid, beyond: float) -> NDArray[np.float64]:
-    return grid.to_world(np.array(list(itertools.product(*((-beyond, n - 1 + beyond) for n in grid.shape)))))
+    return grid.to_world(_UNIT_CORNERS * (np.array(grid.shape) - 1 + 2 * beyond) - beyond)
 
 
 def covering_box(piece: Grid, whole: Grid) -> Box:
@@ -126,8 +131,8 @@ def structures(mask: Mask) -> Iterator[tuple[int, Structure]]:
     whole, data = orientation.of_grid(mask.grid), orientation.apply(mask.data)
     if outer := bounding_box(data):
         data, grid = data[outer], whole.cropped(outer)
-        for value in np.unique(data[data != 0]).tolist():
-            inside = data == value
-            box = bounding_box(inside) or outer
-            tight = np.ascontiguousarray(inside[box])
-            yield value, Structure(inside=tight, grid=grid.cropped(box), whole=whole)
+        values = np.unique(data[data != 0]).tolist()
+        for value in values:
+            structure = Structure(inside=np.equal(data, value, order="C"), grid=grid, whole=whole)
+            box = bounding_box(structure.inside) if len(values) > 1 else None
+            yield value, structure.cropped(box) if box else structure

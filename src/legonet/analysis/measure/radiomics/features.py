@@ -120,7 +120,7 @@ def measure_radiomics(structure: Structure, scan: Array, settings: RadiomicsSett
         values={"volume_ml": structure.volume_ml, **_record(settings, shape.grid)},
         flags={
             Flag.AT_EDGE: structure.touches_edge(),
-            Flag.NON_FINITE: np.count_nonzero(finite) < np.count_nonzero(shape.inside),
+            Flag.NON_FINITE: not np.array_equal(finite, shape.inside),
             Flag.NO_VOXELS: not values.size,
         },
         measured=structure,
@@ -133,12 +133,13 @@ def measure_radiomics(structure: Structure, scan: Array, settings: RadiomicsSett
     levels, level_count, found.values["binning"] = _binned(values, scan, low, settings)
 
     box = bounding_box(shape.inside, margin=1) or ()
+    tight = tuple(slice(part.start + 1, part.stop - 1) for part in box)
     grey = np.zeros(region[box].shape, np.int16)
     grey[region[box]] = levels
     with np.errstate(divide="ignore", invalid="ignore"):
-        features, centroid = morphology.shape_features(shape.inside[box], shape.grid)
+        features, centroid = morphology.shape_features(shape.inside[tight], shape.grid)
         features["morph_integ_int"] = features["morph_volume"] * values.mean()
-        features |= morphology.placement_features(image[box], region[box], shape.grid, centroid)
+        features |= morphology.placement_features(image[tight], region[tight], shape.grid, centroid)
         features |= intensity.peak_features(image, region, shape.grid)
         features |= intensity.statistics_features(ordered)
         features |= intensity.histogram_features(levels, level_count)

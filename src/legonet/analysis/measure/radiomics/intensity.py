@@ -59,7 +59,7 @@ def histogram_features(levels: Array, level_count: int) -> dict[str, float]:
     p, grey = counts / len(levels), np.arange(1.0, level_count + 1)
     features = _statistics(np.repeat(grey, counts))
     modes = grey[counts == counts.max()]
-    gradient = np.gradient(counts) if level_count > 1 else np.zeros(1)
+    gradient = np.asarray(np.gradient(counts) if level_count > 1 else [0])
     features |= {
         "mode": modes[abs(modes - features["mean"]).argmin()],
         "entropy": float(entropy(p, axis=0)),
@@ -110,7 +110,7 @@ def peak_features(image: Array, region: NDArray[np.bool_], grid: Grid) -> dict[s
         image: With a margin of `peak_reach` and one more around the region; NaN beyond the scan.
     """
     reach = peak_reach(grid)
-    offsets = np.moveaxis(np.indices(2 * reach + 1), 0, -1) - reach
+    offsets = np.moveaxis(np.indices(tuple(2 * reach + 1)), 0, -1) - reach
     sphere = ((offsets @ grid.affine[:3, :3].T) ** 2).sum(axis=-1) <= PEAK_RADIUS_MM**2
     i, j, first, last = _lines(sphere)
     row = ((i - reach[0]) * image.shape[1] + j - reach[1]) * image.shape[2] - reach[2]
@@ -120,13 +120,13 @@ def peak_features(image: Array, region: NDArray[np.bool_], grid: Grid) -> dict[s
 
     def sphere_sums(values: Array) -> Array:
         sums = np.zeros(np.count_nonzero(region))
-        loops.sum_in_spheres(np.cumsum(values, axis=2, dtype=np.float64).reshape(-1), lines, chords, sums)
+        loops.sum_in_spheres(loops.running_sums(values).reshape(-1), lines, chords, sums)
         return sums
 
     finite = np.isfinite(image)
     if finite.all():
-        means = sphere_sums(image) / sphere.sum()
+        means = sphere_sums(image.copy()) / sphere.sum()
     else:
-        means = sphere_sums(np.where(finite, image, 0)) / sphere_sums(finite)
+        means = sphere_sums(np.where(finite, image, 0)) / sphere_sums(finite.astype(float))
     values = image[region]
     return {"loc_peak_loc": means[values == values.max()].max(), "loc_peak_glob": means.max()}

@@ -4,6 +4,7 @@ The texture loops take a flattened array of grey levels, with 0 outside the regi
 wide. `steps` are the distances in that array to one of each pair of opposite neighbours.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+DIRECTIONS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
 
 
 @njit(cache=True, nogil=True)
@@ -68,6 +70,18 @@ def find_zones(grey: Array, voxels: Array, steps: Array, depth: Array, queue: Ar
 
 
 @njit(cache=True, nogil=True)
+def running_sums(values: Array) -> Array:
+    """NumPy's cumsum along the last axis, in place and several times quicker on short rows."""
+    for i in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            total = 0.0
+            for k in range(values.shape[2]):
+                total += values[i, j, k]
+                values[i, j, k] = total
+    return values
+
+
+@njit(cache=True, nogil=True)
 def sum_in_spheres(running: Array, lines: Array, chords: Array, sums: Array) -> None:
     """Add up a sphere around each voxel of some lines, one chord of the sphere at a time.
 
@@ -76,15 +90,41 @@ def sum_in_spheres(running: Array, lines: Array, chords: Array, sums: Array) -> 
         lines: The flat index of each line's first voxel, and the one after its last.
         chords: Flat offsets of the voxel before each chord, and of its last voxel.
     """
-    done = 0
+    done = np.uint64(0)  # Unsigned indices need no test for wrapping round, so the loop is vectorised.
     for line in range(len(lines)):
-        start, length = lines[line, 0], lines[line, 1] - lines[line, 0]
-        own = sums[done : done + length]
+        start, length = lines[line, 0], np.uint64(lines[line, 1] - lines[line, 0])
         for chord in range(len(chords)):
-            before, last = running[start + chords[chord, 0] :], running[start + chords[chord, 1] :]
+            before, last = np.uint64(start + chords[chord, 0]), np.uint64(start + chords[chord, 1])
             for k in range(length):
-                own[k] += last[k] - before[k]
+                sums[done + k] += running[last + k] - running[before + k]
         done += length
+
+
+@njit(cache=True, nogil=True)
+def keep_line_ends(points: Array, directions: Array, ends: Array) -> int:
+    """Move to the front the points that are first or last on their line in every direction, and count them.
+
+    Args:
+        points: Whole numbers from 0 to less than a third of the side of `ends`, which is scratch space.
+    """
+    count, middle = len(points), len(ends) // 3
+    for direction in range(len(directions)):
+        a = 0 if directions[direction, 0] else 1 if directions[direction, 1] else 2
+        b, c, kept = (a + 1) % 3, (a + 2) % 3, 0
+        for sweep in range(3):  # clear each line's ends, find them, keep them
+            for n in range(count):
+                along = points[n, a]
+                u = middle + points[n, b] - directions[direction, b] * along
+                v = middle + points[n, c] - directions[direction, c] * along
+                if sweep == 0:
+                    ends[u, v, 0] = ends[u, v, 1] = along
+                elif sweep == 1:
+                    ends[u, v, 0], ends[u, v, 1] = min(ends[u, v, 0], along), max(ends[u, v, 1], along)
+                elif along == ends[u, v, 0] or along == ends[u, v, 1]:
+                    points[kept, a], points[kept, b], points[kept, c] = along, points[n, b], points[n, c]
+                    kept += 1
+        count = kept
+    return count
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

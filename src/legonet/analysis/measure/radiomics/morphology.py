@@ -22,24 +22,18 @@ def _ellipsoid_area(semi_axes: Array) -> float:
     return float(4 * np.pi * semi_axes[1] * special.elliprg(*semi_axes**2))
 
 
-def _hull_candidates(vertices: Array) -> Array:
+def _hull_candidates(points: Array) -> Array:
     """Drop the points that lie between two others on a line of the lattice: they are no hull's corner."""
-    for direction in ((1, 0, 0), (0, 1, 0), (0, 0, 1)):
-        span = int(np.abs(vertices).max()) * 4 + 1
-        along = vertices @ direction
-        line = np.cross(vertices, direction) @ (span * span, span, 1)
-        order = np.lexsort((along, line))
-        changes = np.diff(line[order]) != 0
-        vertices = vertices[order[np.r_[True, changes] | np.r_[changes, True]]]
-    return vertices
+    side = 3 * (int(points.max()) + 1)
+    return points[: loops.keep_line_ends(points, loops.DIRECTIONS, np.empty((side, side, 2), np.int32))]
 
 
 def shape_features(inside: NDArray[np.bool_], grid: Grid) -> tuple[dict[str, float], Array]:
     """The features of the morphological mask, and its centroid in voxels."""
     mesh = surface_mesh(inside, grid)
     volume, area = mesh.volume_and_area()
-    half_voxels = np.rint(2 * grid.to_indices(mesh.vertices_mm)).astype(np.int64)
-    hull = ConvexHull(grid.to_world(_hull_candidates(half_voxels) / 2))
+    half_voxels = _hull_candidates(np.rint(2 * grid.to_indices(mesh.vertices_mm) + 1).astype(np.int64))
+    hull = ConvexHull(grid.to_world(half_voxels / 2))
     corners = hull.points[hull.vertices]
     diameter = max(cdist(part, corners).max() for part in np.array_split(corners, len(corners) // 500 + 1))
     box = np.ptp(half_voxels, axis=0) / 2 * grid.spacing_mm

@@ -3,7 +3,6 @@
 Where there is a matrix for each of the 13 directions, the features are averaged over the directions.
 """
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from legonet.analysis.measure.radiomics import loops
 from legonet.analysis.measure.radiomics.intensity import entropy
 
 Array = NDArray[Any]
-DIRECTIONS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
 
 # Four families count things by grey level and by a size: run length, zone size, depth, or equal neighbours.
 # They share their formulae. These are each family's tags, in the order of `_size_features`.
@@ -142,7 +140,7 @@ def texture_features(grey: NDArray[np.int16], shape: NDArray[np.bool_], level_co
         grey: Grey levels from 1, and 0 outside the intensity mask. It has an empty border, and is erased.
         shape: The morphological mask, from whose edge the GLDZM counts its distances.
     """
-    steps = DIRECTIONS @ (grey.shape[1] * grey.shape[2], grey.shape[2], 1)
+    steps = loops.DIRECTIONS @ (grey.shape[1] * grey.shape[2], grey.shape[2], 1)
     flat = grey.reshape(-1)
     voxels, rows = np.flatnonzero(flat > 0), level_count + 1
     pairs, runs = np.zeros((13, rows, rows), np.int64), np.zeros((13, rows, max(grey.shape)), np.int64)

@@ -1,0 +1,31 @@
+"""Results of single cases, kept in an output folder so that the same command again skips them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection
+from typing import Any
+
+import legonet
+from legonet.core.files import OutputFolder, digest, write_atomically
+
+
+def saved_or_made(
+    folder: OutputFolder, case: str, inputs: Any, make: Callable[[], dict[str, Any]]
+) -> dict[str, Any]:
+    """What `make` returned for these inputs, if the files that it lists under "files" are still there."""
+    record, key = folder.state / "cases" / f"{digest(case)}.json", digest([legonet.__version__, inputs])
+    if record.is_file():
+        saved = json.loads(record.read_bytes())
+        if saved["key"] == key and all((folder.path / name).is_file() for name in saved["result"]["files"]):
+            return dict(saved["result"])
+    result = make()
+    write_atomically(record, json.dumps({"key": key, "result": result}))
+    return result
+
+
+def remove_outdated(folder: OutputFolder, subfolder: str, current: Collection[str]) -> None:
+    """Delete what we once wrote there for cases that no longer have such a result. Edited files stay."""
+    for file in (folder.path / subfolder).glob("*"):
+        if (name := f"{subfolder}/{file.name}") not in current and not folder.is_edited(name):
+            file.unlink()
