@@ -72,4 +72,6 @@ def test_checking_nifti_loads_no_library_that_it_does_not_need(tmp_path):
     add(tmp_path, "a")
     heavy = "{'torch', 'SimpleITK', 'highdicom', 'scipy.ndimage'}"
     script = f"import legonet, sys; legonet.check(sys.argv[1]); print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).strip() == "set()"
+    (tmp_path / "dl").mkdir()  # On the import path, a folder of this name breaks gdcm.
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True, cwd=tmp_path)
+    assert output.strip() == "set()"

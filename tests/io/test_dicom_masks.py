@@ -10,6 +10,8 @@ from legonet import Grid, InputError, read_mask, read_scan
 from legonet.io import LabelMap
 from legonet.io.dicom.rtstruct import fill
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+
 
 @pytest.fixture
 def images():

@@ -5,10 +5,13 @@ import pytest
 from dicom_files import enhanced, noise, save, save_series, slices, slices_on
 from helpers import grids
 from hypothesis import given
-from pydicom import uid
+from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate, generate_frames
 
 from legonet import InputError, read_scan
 from legonet.io.placement import reoriented
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 
 
 def planes(scan):
@@ -103,6 +106,23 @@ def test_transfer_syntaxes_and_a_cut_in_each(tmp_path, syntax):
     (tmp_path / "IM3").write_bytes((tmp_path / "IM3").read_bytes()[:-200])
     with pytest.raises(InputError, match="IM3 cannot be read"):
         read_scan(tmp_path)
+
+
+def test_a_jpeg_that_stops_early_inside_a_whole_file_is_named(tmp_path):
+    series = slices(noise((2, 32, 32)))
+    save_series(tmp_path, series)
+    series[1].compress(uid.JPEGLSLossless)
+    series[1].PixelData = encapsulate([next(generate_frames(series[1].PixelData, number_of_frames=1))[:-100]])
+    with pytest.raises(InputError, match="IM1 cannot be read"):
+        read_scan(save_series(tmp_path, series))
+
+
+def test_a_corrupt_lossless_jpeg_is_named_though_its_decoder_carries_on(shared, tmp_path):
+    series = [dcmread(file) for file in sorted((shared / "formats/open/mr-jpeg-lossless").iterdir())]
+    stream = next(generate_frames(series[1].PixelData, number_of_frames=1))
+    series[1].PixelData = encapsulate([stream[:20000] + stream[30000:]])
+    with pytest.raises(InputError, match="IM1 cannot be read"):
+        read_scan(save_series(tmp_path, series))
 
 
 def test_a_slice_cut_anywhere_is_named_even_at_the_end_of_the_stack(tmp_path):

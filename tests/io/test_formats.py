@@ -17,6 +17,8 @@ from skimage.measure import points_in_poly
 
 from legonet import InputError, Mask, Volume, convert, read_mask, read_scan, write_mask
 from legonet.io import MASK_FORMATS, write_scan
+from legonet.io.cases import find_scans
+from legonet.io.writing import require_writable
 
 NAMES = {1: "Aorta", 7: "Größe", 300: "left lung", 301: "absent"}
 
@@ -40,7 +42,7 @@ def test_scans_round_trip(tmp_path_factory, extension, grid):
 
 @pytest.mark.parametrize("extension", MASK_FORMATS.values())
 @settings(max_examples=12)
-@given(grid=grids(largest=6))
+@given(grid=grids(smallest=3, largest=6))
 def test_masks_round_trip_with_their_names_and_numbers(tmp_path_factory, extension, grid):
     folder = tmp_path_factory.mktemp("case")
     scan = read_scan(save_series(folder / "ct", slices_on(grid)))
@@ -56,6 +58,7 @@ KINDS = {
     "enhanced": lambda: [enhanced(slices(noise())[::-1])],
     "gapped": lambda: slices(noise(), z=[0, 2, 6, 8]),
     "uneven": lambda: slices(noise(), z=[0, 2, 5, 8]),
+    "anonymised": lambda: slices(noise(), FrameOfReferenceUID=None, SliceThickness=None),
     "one slice": lambda: slices(noise((1, 8, 8))),
 }
 
@@ -142,6 +145,13 @@ def test_convert_goes_between_mask_formats_and_overwrites_nothing(tmp_path):
         convert(contours, tmp_path / "b.nii", like=ct, labels=["rima"])
     assert (tmp_path / "a.nii.gz").read_bytes() == before
     assert {path.name for path in tmp_path.iterdir()} == {"ct", "a.seg.dcm", "a.nii.gz"}
+
+
+def test_dicom_output_for_other_scans_is_refused_before_any_work(tmp_path):
+    scans = [case.scans[0] for case in find_scans(save_nifti(tmp_path / "a.nii", cube()))]
+    require_writable(".seg.nrrd", scans)
+    with pytest.raises(InputError, match=r"a\.nii.*--format nifti"):
+        require_writable(".seg.dcm", scans)
 
 
 def test_real_files_of_every_format(shared, tmp_path):

@@ -71,6 +71,17 @@ def test_an_nnunet_folder_gives_channels_labels_and_splits(tmp_path):
         find_scans(tmp_path)
 
 
+def test_the_decathlon_keeps_channels_in_one_file(tmp_path):
+    for folder in ("imagesTr", "new"):
+        save_nifti(tmp_path / folder / "a.nii.gz", np.stack([image(0), image(1)], axis=-1))
+    fill(tmp_path / "labelsTr", "a", mask=True)
+    assert "2 volumes" in check(tmp_path).errors[0].message
+    (tmp_path / "dataset.json").write_text('{"modality": {"0": "T2", "1": "ADC"}}')
+    checked = check(tmp_path)
+    assert (checked.problems, checked.dataset.modalities) == ([], ("MR", "MR"))
+    assert (load_scan(find_scans(tmp_path / "new", channels=2)[0]).data == [image(0), image(1)]).all()
+
+
 def test_a_missing_channel_is_an_error(tmp_path):
     fill(tmp_path / "images", "a_0000", "b_0000", "b_0001", "c_0000", "c_0001", "d_0000", "d_0002")
     fill(tmp_path / "masks", "a", "b", "c", "d", mask=True)
@@ -83,7 +94,7 @@ def test_a_case_list_gives_ids_patients_sites_and_corrections(tmp_path):
     table = tmp_path / "cases.csv"
     table.write_text(
         "Scan;Mask;Patient ID;Site;Case;Modality;Corrected\n"
-        "s\\a.nii.gz;m/x.nii.gz;007;North;;mri;\ns/b.nii.gz;m/y.nii.gz;007;NORTH;second;MR;Yes\n"
+        "s\\a.nii.gz;m/x.nii.gz;007;North;;mri;\ns/b.nii.gz;m/y.nii.gz;007.0;NORTH;second;MR;Yes\n"
     )
     dataset = find_data(table)
     found = [(case.id, case.patient, case.site, case.corrected) for case in dataset.cases]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from legonet.core.errors import InputError
@@ -44,18 +45,13 @@ def convert(
     result: Volume | Mask
     if isinstance(source, Volume) or not (wants_mask or holds_structures(source)):
         assert not isinstance(source, Mask)
-        result = scan = read_scan(source, series=series)
-        write_atomically(out, lambda partial: (write_scan(scan, partial), _protect(out, partial)))
+        result = read_scan(source, series=series)
+        _write_new(out, partial(write_scan, result))
     else:
-        own_scan = None if like is None else _scan_of(source, like, series)
-        result = mask = _read_labels(source, own_scan, labels)
+        scan = None if like is None else _scan_of(source, like, series)
+        result = _read_labels(source, scan, labels)
         predicted = isinstance(source, Path) and made_by(source) in ("predict", "train")
-
-        def write(partial: Path) -> None:
-            write_mask(mask, partial, like=own_scan, automatic=predicted)
-            _protect(out, partial)
-
-        write_atomically(out, write)
+        _write_new(out, partial(write_mask, result, like=scan, automatic=predicted))
     for note in result.notes:
         log.info(f"{describe(source)}: {note}.")
     return result
@@ -82,6 +78,12 @@ def _listed(source: Path | Mask) -> str:
     return f"Choose from: {', '.join(name for _, name in segments_of(source))}."
 
 
-def _protect(out: Path, new: Path) -> None:
-    if out.exists() and (out.is_dir() or file_digest(out) != file_digest(new)):
-        raise InputError(f"{describe(out)} already exists. Give another name, or remove it first.")
+def _write_new(out: Path, write: Callable[[Path], None]) -> None:
+    """A file that is already there is an error, unless it is just what would be written."""
+
+    def write_and_compare(new: Path) -> None:
+        write(new)
+        if out.exists() and (out.is_dir() or file_digest(out) != file_digest(new)):
+            raise InputError(f"{describe(out)} already exists. Give another name, or remove it first.")
+
+    write_atomically(out, write_and_compare)

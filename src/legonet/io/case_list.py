@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from legonet.core.errors import InputError, require_choice
-from legonet.io.dataset import Case, Problem, modality_named
+from legonet.io.dataset import Case, Problem, counted, modality_named
 from legonet.io.folders import dicom_under, narrowed_by, one_scan
 from legonet.io.sources import describe, existing, split_name
 from legonet.io.tables import parse_flag, read_rows
@@ -35,6 +36,8 @@ def _rows(table: Path, required: list[str]) -> dict[int, dict[str, str]]:
         for alias in ("patient_id", "patientid", "subject", "subject_id"):
             row["patient"] = row["patient"] or row.get(alias, "")
         row.update({column: "" for column, cell in row.items() if cell.casefold() in _NOT_STATED})
+        # Spreadsheets turn 12 into 12.0.
+        row["patient"] = re.sub(r"^(\d+)[.,]0$", r"\1", unicodedata.normalize("NFKC", row["patient"]))
         row["site"] = sites.setdefault(row["site"].casefold(), row["site"])
     return rows
 
@@ -47,6 +50,11 @@ def listed_cases(table: Path, series: str | None, problems: list[Problem], *, ma
             cases.append(_case(row, table, lambda path, own: one_scan(path, own or series, index_of), masks))
         except InputError as error:
             problems.append(Problem("error", None, f"{describe(table)}, line {line}: {error}"))
+    if (blank := [case for case in cases if not case.patient]) and len(blank) < len(cases):
+        message = (
+            f"{describe(table)}: {counted(len(blank), 'line')} with no patient, so ids and headers decide."
+        )
+        problems.append(Problem("warning", None, message))
     return cases
 
 
@@ -65,7 +73,7 @@ def _case(row: dict[str, str], table: Path, find: Callable[[Path, str], Case], m
         modality_named(name) or require_choice("modality", name, ["CT", "MR", "PET"])
         for name in re.findall(r"[^\s,;+/]+", row["modality"])
     ]
-    if len(modalities) not in (0, 1, 1 + len(others)):
+    if others and len(modalities) not in (0, 1, 1 + len(others)):
         raise InputError("the modalities do not match the scans. Give one for each, as in PET+CT.")
     return replace(
         first,

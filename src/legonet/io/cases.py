@@ -23,7 +23,16 @@ from legonet.io.keys import input_key, voxel_key
 from legonet.io.labels import LabelMap
 from legonet.io.loading import load_mask, load_scan, plan_labels
 from legonet.io.patients import group_patients
-from legonet.io.sources import MaskSource, ScanSource, Series, Study, describe, existing
+from legonet.io.sources import (
+    MaskSource,
+    ScanSource,
+    Series,
+    Study,
+    describe,
+    existing,
+    is_volume_file,
+    visible_entries,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,6 +108,8 @@ def find_scans(scans: Any, *, series: str | None = None, channels: int | None = 
 
         studies = [scan for case in cases if isinstance(scan := case.scans[0], Study)]
         raise_errors(Problem("error", None, f"{describe(study)}: {why_unchosen(study)}") for study in studies)
+    if channels and channels > 1:  # A 4D file with that many volumes then holds the channels.
+        cases = [replace(case, modalities=case.modalities or (None,) * channels) for case in cases]
     return group_patients(cases)[0]
 
 
@@ -107,7 +118,7 @@ def _whence(given: Any) -> str:
 
 
 def _scans_in(path: Path, series: str | None, problems: list[Problem]) -> list[Case]:
-    if path.is_dir():
+    if path.is_dir() and not any(map(is_volume_file, visible_entries(path))):
         path = layouts.only_subfolder(path, (*layouts.SCAN_FOLDERS, "imagests")) or path
     described = path.name.lower().startswith(layouts.SCAN_FOLDERS)
     modalities = layouts.read_description(path.parent, labels=False).modalities if described else ()
@@ -205,6 +216,8 @@ def marking_corrected(cases: Sequence[Case]) -> list[Case]:
 def _stated_modalities(cases: Sequence[Case]) -> tuple[str | None, ...]:
     counts = (sum(len(s.data) if isinstance(s, Volume) else 1 for s in case.scans) for case in cases)
     channels = mode(counts)
+    if channels == 1:  # The Decathlon keeps a case's channels in one file.
+        channels = len(cases[0].modalities) or 1
     stated = [case.modalities for case in cases if len(case.modalities) == channels]
     stated += [tuple(map(_own_modality, case.scans)) for case in cases if len(case.scans) == channels]
     return tuple(next((own[n] for own in stated if own[n]), None) for n in range(channels))

@@ -47,7 +47,7 @@ class Checked:
 
     def log(self) -> None:
         """Log the warnings and notes, with a line for all the cases that share one."""
-        alike = defaultdict(list)
+        alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for problem in self.problems:
             if problem.severity != "error":
                 alike[problem.severity, problem.message] += [problem.case] if problem.case else []

@@ -55,7 +55,8 @@ def _grid(reader: sitk.ImageFileReader) -> Grid:
     affine = np.eye(4)
     affine[:n, :n] = (np.reshape(reader.GetDirection(), (dims, dims)) * reader.GetSpacing())[:n, :n]
     affine[:n, 3] = reader.GetOrigin()[:n]
-    return Grid(shape=(*reader.GetSize(), 1, 1)[:3], affine=_LPS_TO_RAS @ affine)
+    i, j, k, *_ = *reader.GetSize(), 1, 1
+    return Grid(shape=(i, j, k), affine=_LPS_TO_RAS @ affine)
 
 
 def _layers(reader: sitk.ImageFileReader, grid: Grid) -> NDArray[Any]:

@@ -20,7 +20,8 @@ from legonet.io.sources import describe
 
 def load_scan(case: Case) -> Volume:
     """All the case's channels, on the grid of the first."""
-    first, *others = map(read_scan, case.scans)
+    in_one_file = len(case.modalities) if len(case.scans) == 1 else 1
+    first, *others = (read_scan(source, channels=in_one_file or 1) for source in case.scans)
     if first.modality is None and case.modalities:
         first = replace(first, modality=case.modalities[0])
     channels, notes = [first.data], first.notes

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from gzip import BadGzipFile
 from io import BytesIO
 from math import prod
 from pathlib import Path
@@ -44,7 +45,7 @@ def _opened(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         try:
             yield igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        except (EOFError, isal_zlib.error, igzip.BadGzipFile):
+        except (EOFError, isal_zlib.error, BadGzipFile):
             raise InputError("the file is cut short or damaged. Copy or export it again.") from None
 
 
@@ -64,21 +65,20 @@ def _read_header(file: Any) -> Nifti1Header:
 
 
 def _layout(header: Nifti1Header) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-    """The voxels' shape, type and offset in bytes."""
+    """The voxels' shape (i, j, k, volume), type and offset in bytes."""
     count, *sides = map(int, header["dim"])
     offset = float(header["vox_offset"])
     if not 2 <= count <= 7 or min(sides[:count]) < 1 or not 0 <= offset <= _LONGEST_HEADER_BYTES:
         raise InputError("its header is damaged, or describes no image. Export it again.")
     shape = (*sides[:count], 1)
     require_sane_size(tuple(sides[:count]))
-    require_one_volume(prod(shape[3:]))
     try:
         dtype = header.get_data_dtype()
     except KeyError:
         dtype = np.dtype("V")
     if dtype.kind not in "iuf":
         raise InputError("its voxels are not plain numbers (colour or complex?). Export it in grey values.")
-    return shape[:3], dtype, int(offset)
+    return (*shape[:3], prod(shape[3:])), dtype, int(offset)
 
 
 def _label_names(extensions: bytes) -> dict[int, str]:
@@ -96,11 +96,13 @@ def label_names(path: Path) -> dict[int, str]:
         return _label_names(file.read(max(_layout(header)[2] - header.sizeof_hdr, 0)))
 
 
-def read(path: Path) -> Volume:
+def read(path: Path, channels: int = 1) -> Volume:
     header_path, voxels_path = nifti_pair(path)
     with _opened(header_path) as file:
         header = _read_header(file)
         shape, dtype, offset = _layout(header)
+        if shape[3] != channels:
+            require_one_volume(shape[3])
         if voxels_path == header_path:
             labels = _label_names(file.read(max(offset - header.sizeof_hdr, 4)))
             data = _read_voxels(file, shape, dtype)
@@ -109,7 +111,7 @@ def read(path: Path) -> Volume:
                 voxels.read(offset)
                 labels, data = {}, _read_voxels(voxels, shape, dtype)
     affine, notes = _affine(header)
-    grid = Grid(shape=data.shape, affine=affine)
+    grid = Grid(shape=data.shape[1:], affine=affine)
     return Volume(
         data=_scaled(data, header), grid=grid, source=NiftiSource(header, grid, labels), notes=notes
     )
@@ -123,7 +125,7 @@ def _read_voxels(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDA
     data = raw.view(dtype)
     if not dtype.isnative:
         data = data.byteswap(inplace=True).view(dtype.newbyteorder())
-    return data.reshape(shape, order="F")
+    return np.moveaxis(data.reshape(shape, order="F"), 3, 0)
 
 
 def _scaled(data: NDArray[Any], header: Nifti1Header) -> NDArray[Any]:
@@ -155,7 +157,7 @@ def _qform(header: Nifti1Header, pixdim: NDArray[Any]) -> NDArray[Any] | None:
 
 def _affine(header: Nifti1Header) -> tuple[NDArray[Any], tuple[str, ...]]:
     affine, note = _chosen_form(header)
-    notes = (note,) if note else ()
+    notes: tuple[str, ...] = (note,) if note else ()
     if scale := _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7):
         affine = np.diag([scale, scale, scale, 1]) @ affine
         notes += (f"the header is in {'metres' if scale > 1 else 'microns'}, which were converted to mm",)

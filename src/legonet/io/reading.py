@@ -115,14 +115,17 @@ def _read_slicer(path: Path, like: Grid | None) -> Drawing | None:
 def _read_folder(folder: Path, like: Grid | None, scan_source: object) -> Mask | Drawing:
     if not (files := mask_files(folder)):
         raise InputError("it holds no masks. Give a folder with one binary file for each structure.")
-    grid, segments, notes = like, [], {}
+    grid, segments = like, []
+    notes: dict[str, None] = {}
     for file in files:
         with blaming(file):
             if grid is not None and len(files) > 1 and structures(file) is None:
                 segments.append(Segment(0, split_name(file.name)[0], partial(_read_binary, file, grid)))
                 continue
             found = _read_any(file, grid, scan_source)
-            if len(files) == 1 and (isinstance(found, Drawing) or found.labels or len(found.values) > 1):
+            if len(files) == 1 and (
+                isinstance(found, Drawing) or real_names(found.labels) or len(found.values) > 1
+            ):
                 return found
             grid = grid or found.grid
             notes |= dict.fromkeys(found.notes)

@@ -20,12 +20,15 @@ from legonet.io.sources import (
 )
 
 
-def read_scan(source: ScanSource | str | os.PathLike[str], *, series: str | None = None) -> Volume:
+def read_scan(
+    source: ScanSource | str | os.PathLike[str], *, series: str | None = None, channels: int = 1
+) -> Volume:
     """Read a scan in physical units. It keeps its stored type unless rescaling needs float32.
 
     Args:
         source: A NIfTI, NRRD, MHA or multi-frame DICOM file, or a folder with DICOM at any depth.
         series: Which DICOM series, if there are several: a modality, words of its description, or #NUMBER.
+        channels: A 4D NIfTI with this many volumes is read as channels. Any other 4D file is refused.
     """
     if isinstance(source, Volume):
         return _noting_gaps(source)
@@ -33,7 +36,7 @@ def read_scan(source: ScanSource | str | os.PathLike[str], *, series: str | None
         source = existing(source)
     with blaming(source):
         if isinstance(source, Path) and source.is_file() and format_of(source) in ("nifti", "itk"):
-            return _noting_gaps(read_volume_file(source))
+            return _noting_gaps(read_volume_file(source, channels))
 
         from legonet.io.dicom.index import index_files, require_one, whole_study
         from legonet.io.dicom.stack import read_series
@@ -48,11 +51,11 @@ def read_scan(source: ScanSource | str | os.PathLike[str], *, series: str | None
         return _noting_gaps(read_series(source))
 
 
-def read_volume_file(path: Path) -> Volume:
+def read_volume_file(path: Path, channels: int = 1) -> Volume:
     if format_of(path) == "nifti":
         from legonet.io import nifti
 
-        return nifti.read(path)
+        return nifti.read(path, channels)
     from legonet.io import itk
 
     return itk.read(path)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume, label_dtype
+from legonet.io.dataset import some_of
 from legonet.io.labels import default_name
 from legonet.io.reading import read_mask
-from legonet.io.sources import describe, split_name
+from legonet.io.sources import ScanSource, describe, split_name
 
 MASK_FORMATS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
 SCAN_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".mha")
@@ -23,6 +25,16 @@ def require_extension(path: Path, allowed: tuple[str, ...]) -> str:
             f"{describe(path)}: the name must end in {', '.join(allowed[:-1])} or {allowed[-1]}."
         )
     return extension
+
+
+def require_writable(extension: str, scans: Iterable[ScanSource]) -> None:
+    """Refuse, before any work is done, to write DICOM masks for scans that are not DICOM."""
+    others = [describe(scan) for scan in scans if isinstance(scan, Path)]
+    if extension.endswith(".dcm") and others:
+        raise InputError(
+            f"DICOM SEG and RTSTRUCT refer to the slices of a DICOM scan, which {some_of(others, 3)} cannot "
+            "supply. Give the DICOM folders, or choose --format nifti or nrrd."
+        )
 
 
 def write_mask(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
+from pydicom.valuerep import DSfloat
 
 import legonet
 from legonet.core.errors import InputError
@@ -35,9 +36,17 @@ _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 def _header_of(frame: Frame) -> Dataset:
     header = read_dataset(frame.header.path, pixels=False)
     for keyword in _FROM_THE_SCAN:
-        if not header.get(keyword) and keyword.endswith("UID"):
-            raise InputError(f"Its scan has no {keyword}, so DICOM cannot refer to it. Write NIfTI or NRRD.")
         setattr(header, keyword, header.get(keyword))
+    if not frame.header.sop_uid or not frame.header.series_uid:
+        raise InputError("Its scan has no UIDs, so DICOM cannot refer to it. Write NIfTI or NRRD.")
+    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):  # The slices' own UIDs still tie the two.
+        if not header.get(keyword):
+            setattr(header, keyword, uid.generate_uid(entropy_srcs=[keyword, frame.header.series_uid]))
+    # Faults of the scan's header that would make ours invalid too.
+    header.StudyID = (header.StudyID or "")[:16]
+    header.pop("PatientAge", None)
+    if header.get("PatientIdentityRemoved") == "YES" and not header.get("DeidentificationMethod"):
+        header.DeidentificationMethod = "not stated"
     return header
 
 
@@ -61,26 +70,23 @@ def write_seg(
     import highdicom as hd
 
     planes = _acquired(data, source)
+    if planes[0].size < 8:  # highdicom 0.28 packs such frames wrongly
+        raise InputError("Slices of fewer than 8 pixels cannot be written as SEG. Choose another format.")
     numbered = np.zeros(planes.shape, np.uint8 if len(labels) < 256 else np.uint16)
     box = bounding_box(planes) or ()
     for number, value in enumerate(labels, 1):
         numbered[box][planes[box] == value] = number
-    headers = [_header_of(frame) for frame in {f.header: f for f in source.frames}.values()]
-    if "PerFrameFunctionalGroupsSequence" in headers[0]:
-        if len(headers) > 1:
-            raise InputError("A SEG can refer to only one multi-frame file. Write an RTSTRUCT instead.")
-        in_file_order = np.zeros((headers[0].NumberOfFrames, *planes.shape[1:]), numbered.dtype)
-        in_file_order[[frame.index for frame in source.frames]] = numbered
-        numbered = in_file_order
     first = source.frames[0]
     step_mm = source.grid.voxel_mm3 / (first.spacing_mm[0] * first.spacing_mm[1])
+    measures = hd.PixelMeasuresSequence(first.spacing_mm, first.thickness_mm or step_mm, step_mm)
+    headers, numbered = _as_in_the_files(source.frames, numbered, measures)
     try:
         seg = hd.seg.Segmentation(
             source_images=headers,
             pixel_array=numbered,
             segmentation_type="BINARY",
             segment_descriptions=list(_segment_descriptions(labels, automatic)),
-            pixel_measures=hd.PixelMeasuresSequence(first.spacing_mm, first.thickness_mm or step_mm, step_mm),
+            pixel_measures=measures,
             series_instance_uid=uid.generate_uid(),
             series_number=_SERIES_NUMBER,
             series_description=_DESCRIPTION,
@@ -100,7 +106,26 @@ def write_seg(
     seg.save_as(path)
 
 
-def _segment_descriptions(labels: Mapping[int, str], automatic: bool) -> Iterator[Dataset]:
+def _as_in_the_files(
+    frames: Sequence[Frame], planes: NDArray[Any], measures: Any
+) -> tuple[list[Dataset], NDArray[Any]]:
+    """The scan's headers, with the geometry where highdicom looks for it, and the planes in their order."""
+    headers = [_header_of(frame) for frame in {f.header: f for f in frames}.values()]
+    if "PerFrameFunctionalGroupsSequence" not in headers[0]:
+        for header in headers:
+            header.SliceThickness = measures[0].SliceThickness
+        return headers, planes
+    if len(headers) > 1:
+        raise InputError("A SEG can refer to only one multi-frame file. Write an RTSTRUCT instead.")
+    plane = _item(ImageOrientationPatient=[DSfloat(x, auto_format=True) for x in frames[0].orientation])
+    shared = _item(PixelMeasuresSequence=measures, PlaneOrientationSequence=[plane])
+    headers[0].SharedFunctionalGroupsSequence = [shared]
+    in_file_order = np.zeros((headers[0].NumberOfFrames, *planes.shape[1:]), planes.dtype)
+    in_file_order[[frame.index for frame in frames]] = planes
+    return headers, in_file_order
+
+
+def _segment_descriptions(labels: Mapping[int, str], automatic: bool) -> Iterator[Any]:
     import highdicom as hd
 
     tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")

@@ -39,7 +39,7 @@ def list_pairs(export: Path, wanted: str | None, home: Path, problems: list[Prob
             (series, mask)
             for series in own
             if series in listed or (series in pairs and not wanted)
-            for mask in pairs.get(series) or others.get(series.folder) or [None]
+            for mask in (*pairs.get(series, ()), *others.get(series.folder, ())) or (None,)
         ]
         repeats: Counter[str] = Counter()
         for series, mask in found:

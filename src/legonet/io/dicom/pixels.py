@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels
+from pydicom.uid import JPEGTransferSyntaxes
 
 from legonet.core.errors import InputError
 from legonet.core.threads import in_threads
@@ -15,6 +24,9 @@ from legonet.io.dicom.headers import Frame, Header, Pixels, read_dataset
 from legonet.io.dicom.index import damage_message, grouped
 
 _FILES_PER_TASK = 16
+_JPEG_FAMILY = "1.2.840.10008.1.2.4."
+_CORRUPT = re.compile(rb"Corrupt JPEG data: (?!\d extraneous)")  # A few spare bytes are only padding.
+_STDERR_LOCK = threading.Lock()
 
 
 def read_frames(frames: Sequence[Frame]) -> NDArray[Any]:
@@ -31,7 +43,7 @@ def read_frames(frames: Sequence[Frame]) -> NDArray[Any]:
 
 def _read_as(frames: Sequence[Frame], dtype: type) -> NDArray[Any]:
     layout = frames[0].header.pixels
-    stack = np.empty((len(frames), layout.rows, layout.columns), dtype)
+    stack: NDArray[Any] = np.empty((len(frames), layout.rows, layout.columns), dtype)
     by_file = list(grouped(zip(frames, stack, strict=True), lambda pair: pair[0].header).items())
 
     def read_some(first: int) -> list[Header]:
@@ -63,16 +75,51 @@ def _read_file(header: Header, planes: list[tuple[Frame, NDArray[Any]]]) -> bool
 
 def _decode_file(header: Header, planes: list[tuple[Frame, NDArray[Any]]]) -> bool:
     try:
-        decoded = iter_pixels(
-            read_dataset(header.path), indices=[frame.index for frame, _ in planes], raw=True
-        )
-        for (frame, plane), stored in zip(planes, decoded, strict=True):
-            _rescale(stored, frame, plane)
+        dataset = read_dataset(header.path)
+        if _has_unfinished_jpeg(dataset, len(header.frames)):
+            return False
+        decoded = iter_pixels(dataset, indices=[frame.index for frame, _ in planes], raw=True)
+        with (
+            _heeding_libjpeg()
+            if dataset.file_meta.TransferSyntaxUID in JPEGTransferSyntaxes
+            else nullcontext()
+        ):
+            for (frame, plane), stored in zip(planes, decoded, strict=True):
+                _rescale(stored, frame, plane)
     except (OverflowError, MemoryError):
         raise
     except Exception:  # Each decoder has errors of its own.
         return False
     return True
+
+
+@contextmanager
+def _heeding_libjpeg() -> Iterator[None]:
+    """gdcm's libjpeg makes up what a corrupt stream lacks, and says so only on the C standard error."""
+    if sys.__stderr__ is None:  # a Windows program without a console
+        yield
+        return
+    with _STDERR_LOCK, tempfile.TemporaryFile(buffering=0) as heard:
+        original = os.dup(2)
+        os.dup2(heard.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            heard.seek(0)
+            if said := heard.read():  # Other threads may have written too.
+                os.write(2, said)
+    if _CORRUPT.search(said):
+        raise ValueError(said)
+
+
+def _has_unfinished_jpeg(dataset: Dataset, frames: int) -> bool:
+    """Decoders fill in the rest of a JPEG that was cut short. A whole one ends with a marker."""
+    if not dataset.file_meta.TransferSyntaxUID.startswith(_JPEG_FAMILY):
+        return False
+    encoded = generate_frames(dataset.PixelData, number_of_frames=frames)
+    return any(b"\xff\xd9" not in frame.rstrip(b"\0")[-16:] for frame in encoded)
 
 
 def _without_spare_bits(stored: NDArray[Any], layout: Pixels) -> NDArray[Any]:

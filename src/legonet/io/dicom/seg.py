@@ -69,7 +69,7 @@ def _frames(seg: Dataset) -> _Frames:
         raise InputError("its frames are not parallel. Export a SEG for each series.")
     return _Frames(
         seg,
-        plane_axes(planes[0, :6], planes[0, 6:]),
+        plane_axes(planes[0, :6].tolist(), planes[0, 6:].tolist()),
         np.array([frame.numbers("ImagePositionPatient") for frame in frames]) * LPS_TO_RAS,
         np.array([frame.short("ReferencedSegmentNumber") for frame in frames]),
         abs(frames[0].number("SpacingBetweenSlices")) or None,
@@ -105,7 +105,7 @@ def read(seg: Dataset, like: Grid | None, source: object) -> Drawing:
     axis = parallel_axis(frames.axes[:, 2], like) if like else None
     grid, axis = (like, axis) if like and axis is not None else (_own_grid(frames), 2)
     places = grid.to_indices(frames.origins)[:, axis]
-    step_mm = abs(frames.axes[:, 2] @ grid.affine[:3, axis])
+    step_mm = abs(float(frames.axes[:, 2] @ grid.affine[:3, axis]))
     own_slices = grid is not like or (isinstance(source, DicomSource) and references(seg).name(source.frames))
     pitch = frames.pitch_mm / step_mm if frames.pitch_mm and not own_slices else None
     finder = SliceFinder(grid, axis, places.tolist(), source, pitch=pitch)
