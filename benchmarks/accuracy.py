@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import psutil
 
 RUNS = ["hippocampus:60s", "hippocampus:5m", "acdc:5m", *(f"sarcoma_pet:2m:{seed}" for seed in range(3))]
@@ -36,7 +37,9 @@ def timed(*arguments):
 def benchmark(run, root, out):
     name, budget, seed = [*run.split(":"), "0"][:3]
     data = root / name
-    seconds, gib = timed("train", data, "--splits", data / "splits.json", "--budget", budget, "--seed", seed, "--out", out)
+    seconds, gib = timed(
+        "train", data, "--splits", data / "splits.json", "--budget", budget, "--seed", seed, "--out", out
+    )
     summary = json.loads((out / "summary.json").read_bytes())
     low, high = summary["dice_ci95"]
     print(
@@ -44,13 +47,18 @@ def benchmark(run, root, out):
         f"{seconds:.1f} s, {gib:.2f} GiB",
         flush=True,
     )
+    dice = pd.read_csv(out / "scores.csv").groupby("case")["dice"].mean()
+    quality = pd.read_csv(out / "predictions" / "cases.csv", index_col="case")["quality"]
+    print(f"{run}: quality estimate against true Dice, Spearman {dice.corr(quality, method='spearman'):.2f}")
     if (data / "imagesTs").is_dir():
         seconds, gib = timed("predict", out, data / "imagesTs", "--out", f"{out}-masks")
         print(f"{run}: predicting imagesTs, {seconds:.1f} s, {gib:.2f} GiB", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("root", type=Path)
     parser.add_argument("runs", nargs="*", default=RUNS)
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs")

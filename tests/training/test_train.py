@@ -61,7 +61,7 @@ def test_predict_marks_those_trained_on_and_repeats_the_validation(trained, tmp_
 
 def test_the_mask_has_its_scans_exact_header(trained, tmp_path):
     affine = np.array([[-1, 0, 0, 0], [0, -1, 0, 318], [0, 0, 1, 0], [0, 0, 0, 1]], float)
-    image = nib.Nifti1Image(blob(9, (21, 20, 13), labels=(1, 485))[0].data[0], affine)
+    image = nib.Nifti1Image(blob(9, (21, 20, 13), labels=(1, 485))[0].data[0, ::-1], affine)
     image.set_qform(affine, 1), image.set_sform(affine, 1)
     nib.save(image, tmp_path / "scan.nii.gz")
     legonet.predict(trained[1], tmp_path / "scan.nii.gz", out=tmp_path / "out")

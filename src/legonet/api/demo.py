@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 DEFAULT_BUDGET = "50s"
 _TRAINING_CASES, _NEW_CASES = 12, 5
 _SYNTHETIC = (
-    "Every scan and mask here is synthetic, drawn from simple shapes. The figures show that the software works, "
-    "and say nothing about accuracy on patients."
+    "Every scan and mask here is synthetic, drawn from simple shapes. The figures show that the software "
+    "works, and say nothing about accuracy on patients."
 )
 
 

@@ -210,19 +210,19 @@ def _caveats(division: Division, scored: bool) -> list[str]:
     caveats = []
     if scored and len(division.folds) < division.fold_count:
         caveats.append(
-            f"This is a quick look, on one of {division.fold_count} folds. For a figure to publish, repeat the "
-            f"command with --fold all and {division.fold_count} times the budget: "
+            f"This is a quick look, on one of {division.fold_count} folds. For a figure to publish, repeat "
+            f"the command with --fold all and {division.fold_count} times the budget: "
             "legonet train DATA --fold all --budget TIME --out NEW_FOLDER"
         )
     if not scored:
         caveats.append(
-            "Every usable case was trained on, so none was left to score the model. A score needs at least two "
-            "patients that no earlier model has seen, and a --fold other than none, or --test."
+            "Every usable case was trained on, so none was left to score the model. A score needs at least "
+            "two patients that no earlier model has seen, and a --fold other than none, or --test."
         )
     if division.unscored:
         caveats.append(
-            "Left out of every score, because the model of --init had seen the patient or the mask was corrected "
-            f"from a prediction: {some_of(division.unscored)}."
+            "Left out of every score, because the model of --init had seen the patient or the mask was "
+            f"corrected from a prediction: {some_of(division.unscored)}."
         )
     return caveats
 

@@ -42,7 +42,7 @@ def _middle(blocks: Tensor, patch: Sequence[int]) -> Tensor:
 def _retone(image: Tensor, tone: Tensor, augment: Augment) -> Tensor:
     gamma, contrast, brightness, noise = tone[..., None, None, None].unbind(2)
     if augment.gamma:
-        # The curve bends values between the darkest and 3 SDs up, so that one hot spot does not set its shape.
+        # The curve runs from the darkest value to 3 SDs up, so that no hot spot sets its shape.
         low = image.amin(_VOXELS, keepdim=True)
         span = (3 - low).clamp_min(1)
         image = ((image - low) / span + 1e-6).log_().mul_(gamma).exp_().mul_(span).add_(low)

@@ -103,8 +103,9 @@ class _Fit:
 
     def diverged(self) -> TrainingError:
         return TrainingError(
-            f"The loss or the weights stopped being numbers by step {self.standing.step}, so no model is saved. "
-            "Look for extreme values with `legonet check`, or try `--option precision=float32` in a new folder."
+            f"The loss or the weights stopped being numbers by step {self.standing.step}, so no model is "
+            "saved. Look for extreme values with `legonet check`, "
+            "or try `--option precision=float32` in a new folder."
         )
 
     def tick(self, seconds: float) -> None:

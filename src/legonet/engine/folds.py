@@ -25,7 +25,7 @@ class TrainingFold:
 
 
 def epoch_steps(spec: Pass, slices: Sequence[int]) -> int:
-    """An epoch takes a patch from each scan, or in 2D from each slice. `slices` has the depth of each scan."""
+    """An epoch takes a patch from each scan, or in 2D from each slice. `slices` has each scan's depth."""
     samples = (
         sum(ceil(depth / spec.patch[0]) for depth in slices)
         if spec.dims == 2 and spec.patch[0] == 1

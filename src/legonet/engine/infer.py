@@ -33,7 +33,7 @@ _LEAST_FIND = 0.05
 class Prediction:
     mask: Mask
     removed_ml: float  # by the clean-up
-    # The Dice that the mask would have if the probabilities were right. Folds and views that disagree lower it.
+    # The mask's Dice if the probabilities were right. Folds and views that disagree lower it.
     confidence: float
 
 

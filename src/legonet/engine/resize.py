@@ -53,7 +53,7 @@ def _runs(rows: slice, voxels_each: float) -> Iterator[slice]:
 
 
 def resize_image(image: NDArray[Any], weights: Weights, fill: Sequence[float]) -> NDArray[np.float32]:
-    """Resize (C, D, H, W) a few slices at a time. Values that are not finite become their channel's `fill`."""
+    """Resize (C, D, H, W) a few slices at a time. NaN and infinity become their channel's `fill`."""
     depth, *plane = weights
     result = np.empty((len(image), *(len(matrix) for matrix in weights)), np.float32)
     for rows in _runs(slice(0, len(depth)), max(image.size, result.size) / len(depth)):

@@ -45,7 +45,7 @@ def copy_window(source: NDArray[Any], start: Sequence[int], target: NDArray[Any]
 
 
 def smaller(spec: Pass) -> Pass | None:
-    """The pass with a step that needs less memory: fewer patches, or else smaller ones. None if there is none."""
+    """The pass with fewer patches, or else smaller ones, to need less memory. None if it cannot shrink."""
     if spec.batch > 2:
         return replace(spec, batch=max(spec.batch // 2, 2))
     method, patch = catalog.method(spec.network), list(spec.patch)

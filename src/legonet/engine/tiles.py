@@ -14,8 +14,9 @@ from legonet.core.specs import Pass
 from legonet.engine.sampler import copy_window
 
 _OVERLAP = 0.25  # at least
-_STRETCH = 1.3  # an axis up to this much longer than the patch is taken whole, which spares a second tile
-_LOCAL_STRETCH = {2: 4, 3: 1.6}
+# An axis up to this much longer than the patch is taken whole, which spares a second tile. Only a local
+# network can stand much more: norms over a whole tile are thrown by one unlike the training patches.
+_STRETCH, _LOCAL_STRETCH = 1.25, {2: 4, 3: 1.6}
 _BATCH_VOXELS = {"cpu": 200_000, "cuda": 4_000_000, "mps": 1_000_000}
 
 
@@ -23,16 +24,14 @@ def tile_shape(shape: Sequence[int], spec: Pass) -> tuple[int, ...]:
     method = catalog.method(spec.network)
     divisor = method.divisor_for(spec.options)
     stretch = 1 if method.fixed_size else _LOCAL_STRETCH[spec.dims] if method.local else _STRETCH
+    whole = [ceil(size / divisor) * divisor for size in shape]
     tile = [
-        ceil(size / divisor) * divisor if patch < size <= stretch * patch else patch
-        for size, patch in zip(shape, spec.patch, strict=True)
+        side if patch < side <= stretch * patch else patch
+        for side, patch in zip(whole, spec.patch, strict=True)
     ]
-    # A 2D network sees each slice alone, so any depth will do.
-    return (
-        (min(shape[0], max(1, _BATCH_VOXELS["cpu"] // prod(shape[1:]))), *tile[1:])
-        if spec.dims == 2
-        else (*tile,)
-    )
+    if spec.dims == 2:  # It sees each slice alone, so any depth will do.
+        tile[0] = min(shape[0], max(1, _BATCH_VOXELS["cpu"] // prod(shape[1:])))
+    return tuple(tile)
 
 
 def tile_starts(shape: Sequence[int], tile: Sequence[int], dims: int) -> list[list[int]]:

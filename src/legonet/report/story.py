@@ -103,8 +103,8 @@ def _evaluation(card: Card, sample: Sample, summary: Mapping[str, Any]) -> list[
     if any(fold["fold"] != "test" for fold in summary["folds"]):
         which = "each" if len(card.members) == sample.fold_count else "one"
         sentences.append(
-            f"Patients were divided into {sample.fold_count} folds, {which} of which was held out and scored on "
-            f"the scans' own grids ({count(summary['cases'], 'scan')})."
+            f"Patients were divided into {sample.fold_count} folds, {which} of which was held out and "
+            f"scored on the scans' own grids ({count(summary['cases'], 'scan')})."
         )
     if sample.test_cases:
         sentences.append(f"A separate test set of {count(sample.test_cases, 'scan')} was scored once.")
@@ -128,8 +128,8 @@ def training_story(
     ]
     if (coarse := card.plan.passes[0]).locates:
         sentences.append(
-            f"A small U-Net at {_sides(coarse.grid.spacing_mm)} mm first located the structure, and the network "
-            f"ran within {coarse.margin_mm:.0f} mm of what it found."
+            f"A small U-Net at {_sides(coarse.grid.spacing_mm)} mm first located the structure, and the "
+            f"network ran within {coarse.margin_mm:.0f} mm of what it found."
         )
     if sample.parent:
         task = sample.parent.plan.task

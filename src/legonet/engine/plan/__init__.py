@@ -32,7 +32,7 @@ from legonet.nn.cost import Cost
 
 log = logging.getLogger(__name__)
 _FEWEST_STEPS = {"auto": 30, "paper": 3}
-_REPORT_S = 1.6
+_REPORT_S = 2.2  # with leaving Python
 _SCORING_READS = 2.5  # resampling, scoring and writing a case, in units of the time that it took to read
 _LARGEST_UNTIMED_GMACS = 20  # on a CPU, when no budget says how long is too long
 
@@ -132,9 +132,7 @@ class _Planner:
     def choose(self, recipe: Recipe) -> _Candidate:
         candidates = (_Candidate(design, self) for design in recipe.designs())
         best = next(candidates)
-        require_memory(
-            best.design.passes[-1], best.cost, self.precision, self.request.device
-        )
+        require_memory(best.design.passes[-1], best.cost, self.precision, self.request.device)
         if self.request.budget_s and best.steps < (fewest := _FEWEST_STEPS[self.request.recipe]):
             stepping_s = fewest * best.step_s * self.load.folds / best.design.passes[-1].share
             raise too_short(self.request.budget_s, best.overhead_s + stepping_s)

@@ -31,7 +31,10 @@ def count(spec: Pass, labels: int) -> Cost:
     counted = sides if whole else tuple(min(side, _LONGEST_COUNTED) for side in sides)
     with torch.device("meta"):
         network = network_of(spec, labels)
-    cost, factor = measure_cost(network, (samples, len(spec.normalise), *counted)), prod(sides) / prod(counted)
+    cost, factor = (
+        measure_cost(network, (samples, len(spec.normalise), *counted)),
+        prod(sides) / prod(counted),
+    )
     grown = (round(factor * value) for value in (cost.macs, cost.activation_bytes, cost.paper_macs))
     return Cost(cost.parameters, *grown)
 
@@ -52,10 +55,8 @@ def require_memory(spec: Pass, cost: Cost, precision: str, device: torch.device)
     remedy, sides = "Choose a smaller network, as with --option width=8.", spec.patch[-spec.dims :]
     while cost.parameters * _BYTES_PER_PARAMETER < free and max(sides) > 2 * step:
         sides = tuple(min(side, max(2, int(0.8 * max(sides) / step)) * step) for side in sides)
-        if (
-            training_bytes(count(replace(spec, patch=(spec.patch[0], *sides)[-3:]), labels), precision)
-            <= free
-        ):
+        activation_bytes = cost.activation_bytes * prod(sides) // prod(spec.patch[-spec.dims :])
+        if training_bytes(replace(cost, activation_bytes=activation_bytes), precision) <= free:
             option = "size" if any(spec.grid.shape) else "patch"
             remedy = f"--option {option}={'x'.join(map(str, sides))} --option batch={spec.batch} fits."
             break

@@ -1,8 +1,8 @@
 """The default network: a residual U-Net shaped for Dice per second.
 
-Skips are added and not concatenated, the way up is a 1 × 1 convolution and nearest-voxel upsampling, and full
-resolution gets only one 3 × 3 convolution beside the stem. Batch norm is several times quicker on the CPU than
-instance or group norm, and folds into the convolutions for prediction.
+Skips are added, the way up is a 1 × 1 convolution and nearest-voxel upsampling, and full resolution gets only
+one 3 × 3 convolution beside the stem. Batch norm is quick on the CPU, keeps the network local, and folds into
+the convolutions for prediction.
 """
 
 from itertools import pairwise
