@@ -7,8 +7,10 @@ that we need are taken from their raw bytes.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from io import BufferedReader
 from math import isfinite
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -16,7 +18,8 @@ from typing import Any, BinaryIO, Literal
 from pydicom import Dataset, dcmread, uid
 from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import keyword_dict
-from pydicom.dataelem import RawDataElement
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.filereader import data_element_generator
 
 from legonet.io.privacy import Secrets, remember
 from legonet.io.sources import starts_like_dicom
@@ -29,6 +32,8 @@ _SLICE_CLASSES = (
     *(uid.EnhancedCTImageStorage, uid.EnhancedMRImageStorage, uid.EnhancedPETImageStorage),
 )
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
+_ENDS = {0x7FE00010, 0x52009229}  # of a quick look: the pixels, or an enhanced file's functional groups
+_NOTHING = Dataset()
 # What tells apart the volumes of one series, in the order in which it is tried.
 VARIANTS = {
     "echo": ("EchoNumbers", "EffectiveEchoTime", "EchoTime"),
@@ -169,39 +174,58 @@ def read_dataset(file: Path | BinaryIO, *, pixels: bool = True) -> Dataset:
 def read_header(path: Path) -> Header:
     """Never raises: a file that starts as DICOM but cannot be understood is 'broken'."""
     header = Header(path, "broken")
-    try:
-        with path.open("rb") as file:
-            start = file.read(132)
-            if not starts_like_dicom(start):
-                return Header(path, "unknown")
-            header.kind = "broken" if start[128:] == b"DICM" else "unknown"
-            file.seek(0)
-            tags = Tags(read_dataset(file, pixels=False))
-            _identify(header, tags)
-            header.kind = _classify(header, tags, file)
-    except Exception:  # pydicom raises errors of a dozen types for damaged files
-        pass
+    with suppress(Exception), path.open("rb") as file:  # pydicom raises a dozen types for damaged files
+        start = file.read(132)
+        if not starts_like_dicom(start):
+            return Header(path, "unknown")
+        if start[128:] != b"DICM":
+            header.kind = "unknown"
+        elif plain := _plain_slice(path, file):
+            return plain
+        file.seek(0)
+        dataset = read_dataset(file, pixels=False)
+        header.sop_class = dataset.file_meta.get("MediaStorageSOPClassUID", "")
+        _identify(header, tags := Tags(dataset))
+        header.kind = _classify(header, tags, dataset.file_meta.TransferSyntaxUID, file)
     return header
+
+
+def _plain_slice(path: Path, file: BufferedReader) -> Header | None:
+    """The usual file, more quickly: a classic slice needs pydicom's elements but none of its data sets."""
+    tags, header = Tags(_NOTHING), Header(path, "image")
+    with suppress(Exception):  # The thorough way then says what is wrong.
+        for element in data_element_generator(file, False, True, lambda tag, *_: tag >> 16 != 2):
+            tags.elements[int(element.tag)] = element
+        syntax = tags.text("TransferSyntaxUID")
+        if syntax in (uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian):
+            return None
+        implicit = syntax == uid.ImplicitVRLittleEndian
+        for element in data_element_generator(file, implicit, True, lambda tag, *_: int(tag) in _ENDS):
+            tags.elements[int(element.tag)] = element
+        _identify(header, tags)
+        at_pixels = file.peek(4).startswith(_PIXEL_DATA)
+        if at_pixels and _classify(header, tags, syntax, file) == "image" and header.frames:
+            return header
+    return None
 
 
 def _identify(header: Header, tags: Tags) -> None:
     header.patient_id = tags.words("PatientID")
     header.secrets = remember(tags.words("PatientName"), tags.text("PatientBirthDate"), header.patient_id)
-    header.sop_class = tags.text("SOPClassUID") or tags.dataset.file_meta.get("MediaStorageSOPClassUID", "")
+    header.sop_class = tags.text("SOPClassUID") or header.sop_class
     header.sop_uid, header.series_uid = tags.text("SOPInstanceUID"), tags.text("SeriesInstanceUID")
     header.study_uid, header.frame_uid = tags.text("StudyInstanceUID"), tags.text("FrameOfReferenceUID")
     header.modality, header.number = tags.text("Modality"), tags.text("SeriesNumber")
     header.description = tags.words("SeriesDescription") or tags.words("ProtocolName")
 
 
-def _classify(header: Header, tags: Tags, file: BinaryIO) -> Kind:
+def _classify(header: Header, tags: Tags, syntax: str, file: BinaryIO) -> Kind:
     if header.sop_class in _MASK_CLASSES or header.modality in ("SEG", "RTSTRUCT"):
         return "mask"
     kinds = tags.text("ImageType").split("\\")
     if "LOCALIZER" in kinds or header.modality in ("RTDOSE", "RTIMAGE") or tags.short("SamplesPerPixel") > 1:
         return "other"
     is_slice = header.sop_class in _SLICE_CLASSES
-    syntax = tags.dataset.file_meta.TransferSyntaxUID
     element = file.read(12)
     if not element and syntax != uid.DeflatedExplicitVRLittleEndian:  # The file ends before any pixels.
         known = header.sop_class in uid.UID_dictionary and (header.series_uid or len(header.sop_class) < 24)
@@ -230,8 +254,8 @@ def _pixels(tags: Tags, syntax: str, element: bytes, end: int) -> Pixels:
 
 
 def _frames(header: Header, tags: Tags) -> Iterator[Frame]:
-    if (b_value := keyword_dict["DiffusionBValue"]) in tags.elements:
-        tags.elements[b_value] = tags.dataset[b_value]  # a binary number
+    if isinstance(raw := tags.elements.get(b_value := keyword_dict["DiffusionBValue"]), RawDataElement):
+        tags.elements[b_value] = convert_raw_data_element(raw)  # a binary number
     for index, own in enumerate(tags.of_frames()):
         yield Frame(
             header,
