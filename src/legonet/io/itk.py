@@ -55,7 +55,7 @@ def _grid(reader: sitk.ImageFileReader) -> Grid:
     affine = np.eye(4)
     affine[:n, :n] = (np.reshape(reader.GetDirection(), (dims, dims)) * reader.GetSpacing())[:n, :n]
     affine[:n, 3] = reader.GetOrigin()[:n]
-    i, j, k, *_ = *reader.GetSize(), 1, 1
+    i, j, k = [*reader.GetSize(), 1, 1][:3]
     return Grid(shape=(i, j, k), affine=_LPS_TO_RAS @ affine)
 
 

@@ -45,7 +45,7 @@ def _opened(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         try:
             yield igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        except (EOFError, isal_zlib.error, BadGzipFile):
+        except (EOFError, isal_zlib.error, BadGzipFile):  # type: ignore[misc]  # isal's stub is wrong
             raise InputError("the file is cut short or damaged. Copy or export it again.") from None
 
 
