@@ -168,6 +168,7 @@ def output_folder(
             wanted = found | wanted
         write_atomically(record, json.dumps(wanted, indent=1))
         yield folder
+        _remove_partial_files(folder.path)  # of workers that died meanwhile
     finally:
         lock.release()
 
