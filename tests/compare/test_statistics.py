@@ -148,3 +148,9 @@ def test_a_falling_loss_or_a_few_steps_is_not_converged(steps, loss, converged):
     curve = pd.DataFrame({"fold": "0", "stage": "last", "step": done * steps, "loss": loss(done)})
     earlier = curve.assign(stage="first", loss=9 - 8 * done)
     assert has_converged(pd.concat([earlier, curve], ignore_index=True)) is converged
+
+
+def test_a_loss_that_has_hardly_left_its_start_is_not_converged():
+    loss = np.maximum(np.linspace(0.98, 0.88, 20), 0.93)
+    curve = pd.DataFrame({"fold": "0", "stage": "train", "step": 50 * np.arange(1, 21), "loss": loss})
+    assert not has_converged(curve)

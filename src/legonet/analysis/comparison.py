@@ -23,7 +23,7 @@ TEST_COLUMNS = (
     *("patients", "patient_difference", "ci95_low", "ci95_high", "p_patients", "p_patients_holm", "verdict"),
 )
 _ROUNDING = 1e-9  # scores.csv keeps ten digits
-_SETTLED_FALL, _FEWEST_STEPS = 0.02, 100
+_SETTLED_FALL, _LEAST_FALL, _FEWEST_STEPS = 0.02, 0.25, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,5 +185,7 @@ def has_converged(curve: pd.DataFrame) -> bool:
     steps = last.groupby("fold")["step"].transform("max")
     loss, done = last["loss"], last["step"] / steps
     before, after = loss[(done > 0.6) & (done <= 0.8)].mean(), loss[done > 0.8].mean()
-    # A run of a few steps is flat because it has not begun to learn.
-    return bool(steps.min() >= _FEWEST_STEPS and before - after <= _SETTLED_FALL * abs(before))
+    # A loss is flat before learning begins, too.
+    start = curve.groupby("fold")["loss"].first().mean()
+    has_learnt = steps.min() >= _FEWEST_STEPS and after <= (1 - _LEAST_FALL) * start
+    return bool(has_learnt and before - after <= _SETTLED_FALL * abs(before))

@@ -146,12 +146,12 @@ class Judging:
         finished, caveats = [one for heat in heats for one in heat.finished], list(self.caveats)
         if self.test:
             caveats.append(
-                f"On the test set, which “{self.test['method']}” alone saw, after every choice: "
+                f"After every choice, the test set was scored by “{self.test['method']}” alone. "
                 + result_sentence(self.test)
             )
         if failed:
             caveats.append(f"Failed, and left out of the tests: {'; '.join(failed)}.")
-        if finished and len(finished[0].folds) == 1:
+        if finished and len(finished[0].folds) == 1 and not (self.test and len(finished) == 1):
             caveats.append(
                 "This is a quick look, on one fold, where the tests over folds are impossible. For a "
                 "result to publish, train with --fold all."
@@ -186,7 +186,7 @@ class Judging:
             caveats=self._caveats(heats, failed),
             failed=failed,
             test=self.test,
-            out=self.folder and self.folder.path,
+            out=self.folder.path if self.folder else None,
         )
         if self.folder:
             self._write(self.folder, comparison, rounds)

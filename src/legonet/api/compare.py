@@ -84,7 +84,7 @@ def compare(
         executor: Where the methods train: "local", "processes", "ray" or "slurm".
     """
     catalog.load_plugins(plugins)
-    given = {
+    given: dict[str, Any] = {
         "budget": budget,
         "steps": steps,
         "epochs": epochs,
@@ -190,7 +190,9 @@ def _programme(
     study: Study, chosen: Settings, options: Options, *, options_win: bool
 ) -> tuple[Programme, list[tuple[Entry, Task]]]:
     """Check all that can be checked without the data."""
-    base = {"recipe": "auto", "seed": 0} | {key: chosen[key] for key in ("recipe", "seed", "init") if key in chosen}
+    base = {"recipe": "auto", "seed": 0} | {
+        key: chosen[key] for key in ("recipe", "seed", "init") if key in chosen
+    }
     programme = Programme(
         study=study, length=_length(chosen), base=base, options=options, options_win=options_win
     )
@@ -256,6 +258,7 @@ def _train_and_compare(
                 tasks, ground, len(unlabelled), keeps=any(r.keep_winner for r in study.rounds)
             )
         if test_share:  # The runs are not told of the test patients, so that none of them is scored on those.
+            log.info(f"Every run leaves out the test set: {some_of(case.id for case in division.test)}.")
             ground = replace(ground, fold="all", splits=[asdict(fold) for fold in division.folds])
         most_jobs = len(with_needs(tasks))
         with open_workers(

@@ -12,6 +12,7 @@ import pandas as pd
 from legonet.core.image import Mask, Volume
 from legonet.report import charts, panels
 from legonet.report import comparison_tables as tables
+from legonet.report.comparison_tables import Captioned
 from legonet.report.figures import Picture, inline
 from legonet.report.page import render_page
 from legonet.report.sheet import ERROR_KEY, label_key, label_names, sheet
@@ -68,7 +69,7 @@ class RoundReport:
         found["tests"] = tables.tests_table(self.tests)
         return {key: table for key, table in found.items() if not table.empty}
 
-    def captioned_tables(self) -> list[tables.Captioned]:
+    def captioned_tables(self) -> list[Captioned]:
         title = f"{self.title}. " if self.title else ""
         return [(title + _CAPTIONS[key], table) for key, table in self.tables.items()]
 

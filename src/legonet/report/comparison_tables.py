@@ -46,7 +46,7 @@ def _numbered(table: pd.DataFrame) -> dict[str, Any]:
 
 def _remark(row: Any) -> str:
     if row.status == "failed":
-        return f"failed: {row.problem}"
+        return f"Failed. {row.problem}"
     counts = [f"{n} {kind}" for kind, n in (("missed", row.missed), ("invented", row.invented)) if n]
     return ", ".join(["not converged"] * (not row.converged) + counts)
 
@@ -79,7 +79,7 @@ def tests_table(tests: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "A": tests["a"],
         "B": tests["b"],
-        "Dice A-B": tests["difference"].map(_signed),
+        "Dice, A minus B": tests["difference"].map(_signed),
         "p, papers' test": tests["p_folds"].map(_p),
         "p, corrected": tests["p_corrected_holm"].map(_p),
         "p, by patient": tests["p_patients_holm"].map(_p),

@@ -104,7 +104,9 @@ def _spell(key: str, value: Any) -> str:
 
 def held_fixed(entries: Sequence[Entry]) -> str:
     """The settings that all the entries have, as text."""
-    first, *others = ([f"{key}={_spell(key, value)}" for key, value in one.settings.items()] for one in entries)
+    first, *others = (
+        [f"{key}={_spell(key, value)}" for key, value in one.settings.items()] for one in entries
+    )
     return ", ".join(setting for setting in first if all(setting in own for own in others))
 
 
