@@ -66,8 +66,8 @@ class Elsewhere:
             Training(
                 plan=plan,
                 labels=self.dataset.labels,
-                parent=self.init and load_model(self.init),
-                first=self.first and load_model(self.first),
+                parent=load_model(self.init) if self.init else None,
+                first=load_model(self.first) if self.first else None,
                 checkpoints=checkpoints,
                 shelf=shelf,
                 device=choose_device(self.device),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from legonet.analysis.metrics import score_case
+from legonet.api._mask_sets import numbered_patients
 from legonet.api._predictions import CASES_FILE, case_row
 from legonet.api._workshop import Workshop
 from legonet.core.errors import InputError
@@ -76,8 +77,9 @@ def divide(
     made = []
     if str(fold).lower() != "none":
         # The folds do not depend on --seed, so that runs with different seeds can be compared.
-        splits = splits or dataset.splits
-        made = make_folds(cases if splits else kept, folds, splits=splits, never_scored=unscored)
+        splits = splits or (dataset.splits if str(folds) == "5" else None)
+        listed = cases if splits and test_share else kept  # Supplied folds name the share that is tested too.
+        made = make_folds(listed, folds, splits=splits, never_scored=unscored)
     outside = {case.id for case in kept}
     made = [
         Fold(f.name, *(tuple(n for n in side if n in outside) for side in (f.train, f.val))) for f in made
@@ -106,6 +108,11 @@ class Scorer:
     division: Division
     _predicted: dict[str, Mask] = field(default_factory=dict)
 
+    @cached_property
+    def _patients(self) -> dict[str, int]:
+        """Numbers, since a table's patient column may hold names."""
+        return numbered_patients(self.division.cases)
+
     def _predictor(self, members: slice) -> Predictor:
         card, device = self.model.card, self.shop.request.device
         return self.model.predictor(device, card.plan.precision, members)
@@ -119,7 +126,7 @@ class Scorer:
         )
         self._predicted[case.id] = replace(mask, data=self.shop.shelf.keep(mask.data))
         scores = [
-            {"case": case.id, **row, "patient": case.patient, "site": case.site, "fold": fold}
+            {"case": case.id, **row, "patient": self._patients[case.id], "site": case.site, "fold": fold}
             for row in score_case(mask, example.mask, card.labels)
         ]
         row = {"case": case.id, "status": "done", "seen_in_training": False, "fold": fold}

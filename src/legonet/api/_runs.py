@@ -72,7 +72,7 @@ def read_request(
         budget = DEFAULT_BUDGET
     catalog.load_plugins(plugins)
     parent = load_model(Path(init)) if init is not None else None
-    method = method_to_train("lego" if blocks and model == "auto" else model, parent and parent.card)
+    method = method_to_train("lego" if blocks and model == "auto" else model, parent.card if parent else None)
     stated = parse_options(options) | ({"blocks": blocks} if blocks else {})
     network_options, settings = split_options(method, recipe, parse_options(stated))
     require_buildable(method, network_options, settings)
@@ -87,7 +87,7 @@ def read_request(
         seed=int(seed),
         device=choose_device(device),
         task=task,
-        parent=parent and parent.card,
+        parent=parent.card if parent else None,
     )
     return request, parent
 

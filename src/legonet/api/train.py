@@ -125,7 +125,7 @@ def train(
         division = divide(
             shop,
             dataset,
-            folds=settings["--folds"],
+            folds=str(folds).lower(),
             fold=fold,
             splits=splits,
             test_share=test_share,
@@ -145,7 +145,7 @@ def train(
                 dataset.labels,
                 dataset.modalities,
                 to_predict=held_out,
-                first=elsewhere.first and _first_stage(elsewhere.first, division),
+                first=_first_stage(elsewhere.first, division) if elsewhere.first else None,
                 spread=None if jobs.name == "local" else (jobs, elsewhere),
             )
         return once(partial(_score_and_report, shop, trained, curve, division))
@@ -174,6 +174,11 @@ def _find_with_test(
         find_data(test, series=series, labels=labels),
         {case.id.casefold() for case in dataset.cases},
     )
+    if dataset.declared and extra.declared and not extra.declared.items() <= dataset.declared.items():
+        raise InputError(
+            f"The test set numbers its labels {extra.declared}, and the data {dataset.declared}. "
+            "Give both the same numbers and names in dataset.json."
+        )
     patients = {case.identity: case.patient for case in dataset.cases if case.identity}
     cases = [
         replace(

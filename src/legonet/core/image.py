@@ -111,10 +111,10 @@ class Orientation:
 
     def apply(self, array: NDArray[Any]) -> NDArray[Any]:
         moved = np.moveaxis(array, [axis - 3 for axis in self.order], (-3, -2, -1))
-        return np.flip(moved, [axis - 3 for axis in self.flipped])
+        return np.flip(moved, tuple(axis - 3 for axis in self.flipped))
 
     def undo(self, array: NDArray[Any]) -> NDArray[Any]:
-        unflipped = np.flip(array, [axis - 3 for axis in self.flipped])
+        unflipped = np.flip(array, tuple(axis - 3 for axis in self.flipped))
         return np.moveaxis(unflipped, (-3, -2, -1), [axis - 3 for axis in self.order])
 
     def of_grid(self, grid: Grid) -> Grid:

@@ -36,7 +36,8 @@ def _read(blocks: Tensor, grid: Tensor, mode: str) -> Tensor:
 
 def _middle(blocks: Tensor, patch: Sequence[int]) -> Tensor:
     sizes = zip(blocks.shape[-3:], patch, strict=True)
-    return blocks[..., *(slice((have - want) // 2, (have + want) // 2) for have, want in sizes)]
+    depth, height, width = (slice((have - want) // 2, (have + want) // 2) for have, want in sizes)
+    return blocks[..., depth, height, width]
 
 
 def _retone(image: Tensor, tone: Tensor, augment: Augment) -> Tensor:

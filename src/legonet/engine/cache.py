@@ -123,7 +123,7 @@ def make_item(example: Example, spec: Pass, labels: Sequence[int], shelf: Shelf,
         classes = resize_classes(classes, layout.to_working(mask=True), any_part=spec.locates)
         drawn = np.array([label not in example.mask.undrawn for label in labels])
         if spec.locates:
-            classes, drawn = (classes > 0).astype(np.uint8), drawn.all(keepdims=True)
+            classes, drawn = (classes > 0).astype(np.uint8), np.array([drawn.all()])
         classes = shelf.keep(classes)
     return Item(
         example=example, layout=layout, image=shelf.keep(image), fill=fill, classes=classes, drawn=drawn

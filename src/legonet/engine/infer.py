@@ -27,6 +27,7 @@ from legonet.nn.network import to_slices, to_volumes
 
 # A coarse pass marks what is over half as likely as its best find, unless even that is less likely than this.
 _LEAST_FIND = 0.05
+_FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +41,11 @@ class Prediction:
 def _for_prediction(network: nn.Module, device: torch.device) -> nn.Module:
     """A copy with each batch norm folded into the convolution before it."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    for layers in [module for module in network.modules() if type(module).forward is nn.Sequential.forward]:
-        assert isinstance(layers, nn.Sequential)
-        for place_of, (conv, norm) in enumerate(itertools.pairwise(list(layers))):
-            plain = type(conv) in (nn.Conv2d, nn.Conv3d) and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d)
-            if plain and norm.track_running_stats:
-                layers[place_of], layers[place_of + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
+    for chain in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
+        layers: list[Any] = list(chain) if type(chain).forward is nn.Sequential.forward else []
+        for index, (conv, norm) in enumerate(itertools.pairwise(layers)):
+            if (type(conv), type(norm)) in _FOLDABLE and norm.track_running_stats:
+                chain[index], chain[index + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
     return place(network, device)
 
 

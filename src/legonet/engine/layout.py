@@ -65,7 +65,8 @@ class Layout:
 
     def view(self, array: NDArray[Any]) -> NDArray[Any]:
         """The box of an array on the scan's grid, along the working axes. Writing to it writes through."""
-        return self.orientation.apply(array[..., *self.box])
+        i, j, k = self.box
+        return self.orientation.apply(array[..., i, j, k])
 
     def to_working(self, *, mask: bool = False) -> Weights:
         kind = "smooth" if self.working.smooth else "nearest" if mask else "linear"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from torch import Tensor
 
@@ -42,7 +42,7 @@ def _multiply(values: Tensor, weights: Weights) -> Tensor:
     return values
 
 
-def _span(used: NDArray[Any]) -> slice:
+def _span(used: ArrayLike) -> slice:
     found = np.flatnonzero(used)
     return slice(found[0], found[-1] + 1) if found.size else slice(0, 0)
 

@@ -41,7 +41,7 @@ def copy_window(source: NDArray[Any], start: Sequence[int], target: NDArray[Any]
         low, high = np.clip([first, first + want], 0, have)
         read.append(slice(low, high))
         write.append(slice(low - first, high - first) if high > low else slice(0, 0))
-    target[..., *write] = source[..., *read]
+    target[..., write[0], write[1], write[2]] = source[..., read[0], read[1], read[2]]
 
 
 def smaller(spec: Pass) -> Pass | None:
@@ -129,7 +129,7 @@ class Sampler:
 
     def _cut(self, item: Item, row: int, arrays: dict[str, NDArray[Any]], rng: np.random.Generator) -> None:
         start = self._start(item, rng) - self.margin
-        flips = [item.layout.axes.index(axis) - 3 for axis in self._augment.flips if rng.random() < 0.5]
+        flips = tuple(item.layout.axes.index(axis) - 3 for axis in self._augment.flips if rng.random() < 0.5)
         arrays["image"][row] = np.reshape(item.fill, (-1, 1, 1, 1))
         copy_window(item.image, start, np.flip(arrays["image"][row], flips))
         if item.classes is not None:

@@ -181,7 +181,7 @@ class Training:
                 scores.append(
                     2 * np.count_nonzero(ours & theirs) / (np.count_nonzero(ours) + np.count_nonzero(theirs))
                 )
-        return float(np.mean(scores or [0]))
+        return float(np.mean(scores)) if scores else 0.0
 
     @torch.no_grad()
     def _inner_loss(self, trained: Trained, learner: Learner) -> float:

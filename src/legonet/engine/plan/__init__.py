@@ -49,7 +49,7 @@ class Workload:
 
 
 def _steps_worth_taking(cost: Cost) -> float:
-    """A costlier step pays only if there is time for this many. Fitted to the runs in docs/benchmarks.md."""
+    """A costlier step pays only if there is time for this many: a rule of thumb from runs on two cores."""
     return float(np.clip(250 * (cost.macs / 4e9) ** 3.5, 250, 6000))
 
 
@@ -175,7 +175,7 @@ def make_plan(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) ->
     planner = _Planner(request, cohort, load, shelf)
     recipe = AutoRecipe(request, cohort) if request.recipe == "auto" else PaperRecipe(request, cohort)
     chosen = planner.choose(recipe)
-    design = recipe.finish(chosen.design, chosen.steps / chosen.epoch_steps)
+    design = recipe.finish(chosen.design, chosen.steps, chosen.steps / chosen.epoch_steps)
     epochs = request.epochs
     if not (request.budget_s or request.steps or epochs):
         epochs = round(chosen.steps / chosen.epoch_steps)

@@ -29,8 +29,8 @@ _NORMALISE = {"CT": "ct", "PET": "pet"}
 _SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
 _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
-# Times that each training scan is seen, from which the second and third levels of augmentation pay.
-_LAPS_FOR_LEVEL = (25, 60)
+# The epochs and steps from which the second and third levels of augmentation pay.
+_LENGTH_FOR_LEVEL = ((25, 400), (60, 1000))
 _MIRRORED_VOXELS = (
     2_000_000  # in all the views of one scan; past that, averaging them slows a cohort too much
 )
@@ -85,6 +85,7 @@ class AutoRecipe:
         last = replace(self._pass(fine, size, scale), share=1 - _COARSE_SHARE * len(passes))
         whole = (np.array(last.patch) >= 0.95 * fine.size_voxels)[-last.dims :].all()
         why = "it holds the usual scan or region whole" if whole else "the most that keeps steps quick"
+        why = "as you asked" if "patch" in request.settings else why
         patch = f"{last.batch} of {times(last.patch[-last.dims :])} voxels"
         reasons.append(Reason(setting="Patches per step", value=patch, why=why))
         for modality, kind in zip(self.cohort.modalities, last.normalise, strict=True):
@@ -135,10 +136,11 @@ class AutoRecipe:
             augment = replace(augment, gamma=augment.gamma / 3, contrast=augment.contrast / 2)
         return switched(augment, self.request.settings, on=_LEVELS[-1])
 
-    def finish(self, design: Design, epochs: float) -> Design:
+    def finish(self, design: Design, steps: float, epochs: float) -> Design:
         """Set the augmentation, now that it is known how often each scan will be seen."""
         settings, last = self.request.settings, design.passes[-1]
-        level = settings.get("augment", 1 + sum(epochs >= laps for laps in _LAPS_FOR_LEVEL))
+        earned = 1 + sum(epochs >= least[0] and steps >= least[1] for least in _LENGTH_FOR_LEVEL)
+        level = settings.get("augment", earned)
         unsafe = self.cohort.reasons_not_to_flip
         safe = [axis for axis in last.grid.world_axes[-last.dims :] if axis not in unsafe]
         flips = safe if settings.get("flip", level == 3) else []

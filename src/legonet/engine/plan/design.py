@@ -28,7 +28,7 @@ class Recipe(Protocol):
     def designs(self) -> Iterator[Design]:
         """The designs to choose from, cheapest first."""
 
-    def finish(self, design: Design, epochs: float) -> Design:
+    def finish(self, design: Design, steps: float, epochs: float) -> Design:
         """Settle whatever depends on the length of the run."""
 
 

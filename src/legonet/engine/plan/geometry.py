@@ -105,11 +105,9 @@ def choose_geometry(cohort: Cohort, stated_dims: int | None, settings: Options, 
     if dims == 2:
         limit = thinnest[1:].min() / _VOXELS_ACROSS
         spacing = np.array([own[0], *_spacing_to_fit(own[1:], span[1:], limit, PATCH_VOXELS[2] * scale)])
-    elif spacing[0] < 2 * spacing[1:].max() and cohort.slice_order[0] != 2:
+    elif spacing[0] < 2 * spacing[1:].max():
         # Where voxels are near to cubes, the way in which a scan was sliced should make no difference.
         grid = replace(grid, follow_slices=False)
-    else:
-        grid = replace(grid, follow_slices=bool(spacing[0] >= 2 * spacing[1:].max()))
     why = "the scans' median"
     if (spacing > own).any():
         why = (

@@ -134,7 +134,7 @@ class PaperRecipe:
             )
         return float(np.mean(scores))
 
-    def finish(self, design: Design, epochs: float) -> Design:
+    def finish(self, design: Design, steps: float, epochs: float) -> Design:
         (spec,), paper = design.passes, f"the {self.request.method.paper.replace('legonet', 'LegoNet')} paper"
         optimiser, augment = spec.optimiser, spec.augments[0]
         used = {

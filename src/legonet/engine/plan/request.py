@@ -24,7 +24,8 @@ Rule = tuple[str, Callable[[Any], bool]]  # what a value must be, and the test o
 def _sides(kind: type | tuple[type, ...]) -> Callable[[Any], bool]:
     def test(value: Any) -> bool:
         sides = value if isinstance(value, list) else [value]
-        return 0 < len(sides) <= 3 and all(isinstance(side, kind) and 0 < side <= 4096 for side in sides)
+        numbers = all(isinstance(side, kind) for side in sides)
+        return numbers and 0 < len(sides) <= 3 and 0 < min(sides) <= max(sides) <= 4096
 
     return test
 
