@@ -133,6 +133,7 @@ def test_levels_come_from_a_table_as_a_spreadsheet_saves_it(tmp_path):
     ("text", "cause"),
     [
         ("case,upper_mm,lower_mm\na,10,20", "lies below"),
+        ("case,upper_mm\n,10", "line 2: the case is blank"),
         ("case,top\na,10", "upper_mm"),
         ("case,upper_mm\na,10\na,20", "two different"),
         ("case,upper_mm\nz,10", "no case in common"),

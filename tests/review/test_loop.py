@@ -2,6 +2,7 @@
 
 import shutil
 
+import dicom_files
 import numpy as np
 import pytest
 from helpers import cube, run_cli, save_nifti
@@ -171,6 +172,19 @@ def test_a_missed_structure_goes_out_under_the_cohorts_number(study):
     save_nifti(study.masks / "a.nii.gz", 0 * cube())
     study.review(edit="all")
     assert list(legonet.read_mask(study.out / "edit" / "a" / "mask.seg.nrrd").labels) == [5]
+
+
+def test_a_corrected_dicom_case_keeps_its_patient_without_naming_them(tmp_path):
+    scans, out = {"a": tmp_path / "dicom"}, tmp_path / "review"
+    images = dicom_files.slices(dicom_files.noise((8, 8, 8)), PatientID="H123456")
+    dicom_files.save_series(scans["a"], images)
+    grid = legonet.read_scan(scans["a"]).grid
+    masks = {"a": legonet.Mask(data=cube(label=5), grid=grid)}
+    legonet.review(masks, scans=scans, out=out, edit="all")
+    legonet.write_mask(legonet.Mask(data=grown().data, grid=grid), out / "edit" / "a" / "mask.seg.nrrd")
+    legonet.review(masks, scans=scans, out=out, edit="all")
+    assert find_data(out / "corrected.csv").cases[0].identity == "h123456"
+    assert not any("H123456" in (out / name).read_text("utf-8") for name in ("corrected.csv", "report.html"))
 
 
 def test_the_command_shows_the_rest_when_a_scan_is_missing(study):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from legonet.core.errors import InputError
+from legonet.io.tables import parse_number, read_rows
 
 LEVEL_COLUMNS = ("upper_mm", "lower_mm")
 
@@ -32,8 +33,6 @@ class Levels:
 
 def levels_of_row(row: Mapping[str, str], where: str, source: str) -> Levels | None:
     """The levels in one row of a table; None if both cells are blank."""
-    from legonet.io.tables import parse_number
-
     cells = [(name, row.get(name)) for name in LEVEL_COLUMNS]
     upper, lower = (parse_number(text, f"{where}, {name}") if text else None for name, text in cells)
     try:
@@ -44,11 +43,11 @@ def levels_of_row(row: Mapping[str, str], where: str, source: str) -> Levels | N
 
 def read_levels(path: str | os.PathLike[str]) -> dict[str, Levels]:
     """Levels by case, from a CSV with the columns `case` and `upper_mm`, `lower_mm` or both."""
-    from legonet.io.tables import read_table
-
     found: dict[str, Levels] = {}
-    for row in read_table(path, ["case"], LEVEL_COLUMNS).to_dict("records"):
-        levels = levels_of_row(row, f"{path}, case {row['case']}", "file")
+    for line, row in read_rows(path, ["case"], LEVEL_COLUMNS).items():
+        levels = levels_of_row(row, f"{path}, line {line}", "file")
+        if levels and not row["case"]:
+            raise InputError(f"{path}, line {line}: the case is blank. Fill it in, or remove the line.")
         if levels and found.setdefault(row["case"], levels) != levels:
             raise InputError(f"{path} gives two different levels for case {row['case']}. Keep one row.")
     if not found:

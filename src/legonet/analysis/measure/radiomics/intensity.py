@@ -49,7 +49,7 @@ def _statistics(ordered: Array) -> dict[str, float]:
 
 def statistics_features(ordered: Array) -> dict[str, float]:
     """`ordered` holds the region's intensities in rising order."""
-    energy = ordered @ ordered
+    energy = float(ordered @ ordered)
     features = _statistics(ordered) | {"energy": energy, "rms": np.sqrt(energy / len(ordered))}
     return {f"stat_{tag}": value for tag, value in features.items()}
 
@@ -63,7 +63,7 @@ def histogram_features(levels: Array, level_count: int) -> dict[str, float]:
     features |= {
         "mode": modes[abs(modes - features["mean"]).argmin()],
         "entropy": float(entropy(p, axis=0)),
-        "uniformity": p @ p,
+        "uniformity": float(p @ p),
         "max_grad": gradient.max(),
         "max_grad_g": grey[gradient.argmax()],
         "min_grad": gradient.min(),

@@ -130,7 +130,7 @@ def keep_line_ends(points: Array, directions: Array, ends: Array) -> int:
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def sum_over_pairs(x: Array, y: Array, z: Array, value: Array) -> tuple[float, float, float]:
     """Over ordered pairs, with w = 1 / distance: the sums of w, w·a·b and w·(a - b)²."""
-    weights = products = differences = 0.0
+    weights = products = differences = np.float64(0)
     for i in range(len(value)):
         weight = product = difference = np.float32(0)
         for j in range(i):
