@@ -10,7 +10,7 @@ from helpers import save_nifti
 from legonet.core.specs import Card, Member, Optimiser, Pass, Plan, Seen, WorkingGrid, to_json
 
 PLUGIN = Path(__file__).parent / "scale" / "stub_network.py"
-DEADLY, SLOW = 666, 777
+DEADLY_ONCE, DEADLY, SLOW = 555, 666, 777
 
 
 def save_model(folder, *, labels=1, spacing_mm=None, patch=8):

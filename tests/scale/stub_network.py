@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import psutil
 import torch
 from torch import nn
 
@@ -11,7 +12,7 @@ import legonet
 
 
 class Rounding(nn.Module):
-    """Gives each voxel the class nearest to its value. A value of 666 is deadly, and one of 777 slow."""
+    """Gives each voxel the class nearest to its value. 666 is deadly, 555 only once, and 777 slow."""
 
     def __init__(self, classes):
         super().__init__()
@@ -22,8 +23,12 @@ class Rounding(nn.Module):
                 print(os.getpid(), file=file)
 
     def forward(self, image):
-        if Path(os.environ.get("STUB_ARMED", "/nowhere")).exists() and (image == 666).any():
+        armed = Path(os.environ.get("STUB_ARMED", "/nowhere"))
+        if armed.exists() and (image == 666).any():
             os._exit(137)
+        if armed.exists() and (image == 555).any():
+            armed.unlink()
+            psutil.Process().kill()
         if (image == 777).any():
             time.sleep(600)
         return 20 * (image - 0.5) if self.single else -8 * (image - self.classes).abs_()

@@ -64,8 +64,9 @@ def test_the_longest_name_can_be_written(tmp_path):
 
 def test_only_our_own_leftovers_are_removed(tmp_path):
     with output_folder(tmp_path, "test", {}), output_folder(tmp_path / "inner", "test", {}):
-        for name in (".partial-0123abcd-a.txt", ".partial-notes", "inner/.partial-0123abcd-a.txt"):
-            (tmp_path / name).touch()
+        pass
+    for name in (".partial-0123abcd-a.txt", ".partial-notes", "inner/.partial-0123abcd-a.txt"):
+        (tmp_path / name).touch()
     with output_folder(tmp_path, "test", {}):
         assert names(tmp_path) == [".partial-notes"]
         assert names(tmp_path / "inner") == [".partial-0123abcd-a.txt"]

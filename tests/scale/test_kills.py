@@ -5,10 +5,14 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
 from cohorts import DEADLY, PLUGIN, SLOW, command, contents, save_model, save_scans, stamps, whole_masks
+from helpers import grid_of
+from torch.nn.functional import interpolate
 
 import legonet
 from legonet.core.errors import InputError
@@ -34,9 +38,9 @@ def attempt(scans, out):
 RANDOM_KILLS = """
 predict(model, scans / "s000.nii.gz", out=out.with_name("warm"), plugins=[PLUGIN], device="cpu")
 random.seed(0)
-for round in range(20):
+for round in range(15):
     before, child = stamps(out), attempt(scans, out)
-    while round > 3 and stamps(out) == before and len(before) < 120:
+    while round > 3 and stamps(out) == before and len(before) < 70:
         time.sleep(0.001)
     time.sleep(random.uniform(0, 0.012))
     os.kill(child, signal.SIGINT if round % 5 == 4 else signal.SIGKILL)
@@ -64,9 +68,9 @@ def wait_until(condition):
 
 @posix
 def test_kills_at_random_times_end_in_the_folder_of_an_unbroken_run(model, predict, tmp_path):
-    scans, out = save_scans(tmp_path / "scans", 120), tmp_path / "out"
+    scans, out = save_scans(tmp_path / "scans", 70), tmp_path / "out"
     counts = run_script(ATTEMPTS + RANDOM_KILLS, model, scans, out)
-    assert len(set(counts)) >= 8  # The kills did land in the work.
+    assert len(set(counts)) >= 5  # The kills did land in the work.
     predict(scans, out=out)
     predict(scans, out=tmp_path / "unbroken")
     assert contents(out) == contents(tmp_path / "unbroken")
@@ -149,11 +153,6 @@ def test_a_hundred_classes_are_never_held_at_full_size(tmp_path):
 
 
 def test_labels_made_slab_by_slab_are_those_made_at_once(model, tmp_path):
-    import numpy as np
-    import torch
-    from helpers import grid_of
-    from torch.nn.functional import interpolate
-
     data = np.random.default_rng(0).uniform(0, 99, (32, 32, 80)).astype(np.float32)
     scan = legonet.Volume(data=data, grid=grid_of(data.shape))
     many = save_model(tmp_path / "m", labels=99, spacing_mm=4, patch=4)

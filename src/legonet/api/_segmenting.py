@@ -69,7 +69,7 @@ class Segmenter:
 
     def _segment(self, job: _Job) -> _Job:
         try:
-            job.prediction = job.scan and self._predictor.predict(job.scan)
+            job.prediction = self._predictor.predict(job.scan) if job.scan else None
         except Exception as error:
             return _Job(job.case, problem=_problem(error, "segment"))
         return job

@@ -99,7 +99,11 @@ def _results(
 ) -> Generator[Result, None, None]:
     cases, masks = [case for case in cohort.cases if case.id not in cohort.rows], cohort.folder
     with open_workers(
-        executor, device=on_disk.device, folder=masks and masks.folder, most_jobs=len(cases), plugins=plugins
+        executor,
+        device=on_disk.device,
+        folder=masks.folder if masks else None,
+        most_jobs=len(cases),
+        plugins=plugins,
     ) as jobs:
         if jobs.name != "local":
             yield from shared_out(jobs, on_disk, cases, masks)
@@ -160,7 +164,7 @@ def predict(
     on_disk = ModelOnDisk(Path(model).absolute(), model_key(Path(model)), device)
     settings = {"model": on_disk.key, "--format": extension, "--series": series}
     with nullcontext() if out is None else output_folder(out, "predict", settings) as folder:
-        cohort = _Cohort(cases, folder and MaskFolder(folder, extension))
+        cohort = _Cohort(cases, MaskFolder(folder, extension) if folder else None)
         if cohort.folder and (key := private_key(cases)) is not None:
             cohort.folder.add_private_key(key)
         try:

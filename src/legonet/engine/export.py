@@ -118,7 +118,10 @@ def export_pass(spec: Pass, members: Sequence[Member], networks: Sequence[nn.Mod
             f"The weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2. Export one fold with --fold."
         )
     onnx = _serialised(ensemble, spec)
-    session = onnxruntime.InferenceSession(onnx, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(onnx, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no base class of their own.
+        raise TrainingError(f"ONNX Runtime cannot load the graph of {spec.network}: {error}") from error
     shape = session.get_inputs()[0].shape
     # Other values and another batch size than were traced, to show whatever the graph took for a constant.
     tiles = _trial_tiles(ensemble, spec, 1 if isinstance(shape[0], str) else shape[0], seed=1)

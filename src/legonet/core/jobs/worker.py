@@ -99,3 +99,4 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Let go of the cluster, once every `run` has returned."""
+        return
