@@ -80,16 +80,25 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
+def _broadcasting_copy(target, source, non_blocking: bool = False):  # type: ignore[no-untyped-def]
+    """The exporter's own `copy_` forgets to broadcast. It takes arguments without a type for tensors."""
+    op = import_extra("onnxscript", "onnx").opset18
+    return op.Expand(op.CastLike(source, target), op.Shape(target))
+
+
 def _serialised(ensemble: _Ensemble, spec: Pass) -> bytes:
+    tiles = _trial_tiles(ensemble, spec, 2, seed=0)
+    ensemble(tiles)  # Whatever a network caches is then a real tensor, not one of the tracer's.
     try:
         with _quietly():
             program = torch.onnx.export(
                 ensemble,
-                (_trial_tiles(ensemble, spec, 2, seed=0),),
+                (tiles,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=({0: torch.export.Dim.AUTO},),
                 opset_version=OPSET,
+                custom_translation_table={torch.ops.aten.copy.default: _broadcasting_copy},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -98,6 +107,9 @@ def _serialised(ensemble: _Ensemble, spec: Pass) -> bytes:
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    for value in (*program.model.graph.inputs, *program.model.graph.outputs):
+        if value.shape and not isinstance(value.shape[0], int):
+            value.shape = type(value.shape)(["batch", *value.shape[1:]])
     return bytes(program.model_proto.SerializeToString())
 
 
