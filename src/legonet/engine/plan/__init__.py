@@ -50,7 +50,7 @@ class Workload:
 
 def _steps_worth_taking(cost: Cost) -> float:
     """A costlier step pays only if there is time for this many: a rule of thumb from runs on two cores."""
-    return float(np.clip(250 * (cost.macs / 4e9) ** 3.5, 250, 6000))
+    return float(np.clip(250 * (cost.macs / 4e9) ** 2, 250, 6000))
 
 
 @dataclass(frozen=True)
