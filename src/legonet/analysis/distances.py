@@ -77,7 +77,7 @@ def directed_distances(source: Voxels, target: Voxels, steps_mm: Floats) -> Floa
 
 def _search(voxels: NDArray[np.intp], target: Voxels, steps_mm: Floats) -> Floats:
     def positions_mm(flat: NDArray[np.intp]) -> Floats:
-        return np.column_stack(np.unravel_index(flat, target.shape)) @ steps_mm.T
+        return (steps_mm @ np.array(np.unravel_index(flat, target.shape), float)).T
 
     starts, ends = positions_mm(voxels), positions_mm(np.flatnonzero(target))
     if len(starts) * len(ends) <= _PAIRS_AT_ONCE:

@@ -22,12 +22,12 @@ def count_parts(inside: Voxels, marks: Indices) -> tuple[int, int]:
     starts, stops = runs(inside)
     plane, row, _ = inside.strides
     later_rows = np.array([row, plane - row, plane, plane + row])[:, None]
-    firsts = np.searchsorted(stops, starts + later_rows, "left").ravel()
-    touching = np.searchsorted(starts, stops + later_rows, "right").ravel() - firsts
-    one = np.repeat(np.tile(np.arange(len(starts)), len(later_rows)), touching)
-    other = np.repeat(firsts + touching - touching.cumsum(), touching) + np.arange(len(one))
+    firsts = stops.searchsorted((starts + later_rows).ravel(), "left")
+    touching = starts.searchsorted((stops + later_rows).ravel(), "right") - firsts
+    one = np.concatenate([np.arange(len(starts))] * len(later_rows)).repeat(touching)
+    other = (firsts + touching - touching.cumsum()).repeat(touching) + np.arange(len(one))
     roots = _roots(len(starts), one, other)
-    marked = roots[np.searchsorted(stops, marks, "right")]
+    marked = roots[stops.searchsorted(marks, "right")]
     return int(np.count_nonzero(np.bincount(roots))), int(np.count_nonzero(np.bincount(marked)))
 
 
@@ -36,7 +36,7 @@ def _roots(count: int, one: Indices, other: Indices) -> Indices:
     roots = np.arange(count)
     while len(one):
         np.minimum.at(roots, np.maximum(one, other), np.minimum(one, other))
-        while not np.array_equal(roots, jumped := roots[roots]):
+        while np.count_nonzero(roots != (jumped := roots[roots])):
             roots = jumped
         one, other = roots[one], roots[other]
         apart = one != other

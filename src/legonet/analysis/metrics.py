@@ -134,7 +134,7 @@ def _surface_scores(one: Voxels, other: Voxels, steps_mm: Floats, tolerance_mm: 
     return {
         "hd95_mm": max(_percentile_95(there), _percentile_95(back)),
         "mean_surface_mm": float(pooled.mean()),
-        "surface_dice": float(np.mean(pooled <= tolerance_mm * (1 + _HEADER_ROUNDING))),
+        "surface_dice": int(np.count_nonzero(pooled <= tolerance_mm * (1 + _HEADER_ROUNDING))) / len(pooled),
     }
 
 

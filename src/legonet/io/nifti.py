@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from gzip import BadGzipFile
 from io import BytesIO
-from math import prod
+from math import hypot, isfinite, prod, sqrt
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.nifti1 import Nifti1Extension, Nifti1Header
 from nibabel.nifti2 import Nifti2Header
+from nibabel.quaternions import quat2mat
 from numpy.typing import NDArray
 
 from legonet.core.errors import InputError
@@ -66,7 +67,7 @@ def _read_header(file: Any) -> Nifti1Header:
 
 def _layout(header: Nifti1Header) -> tuple[tuple[int, ...], np.dtype[Any], int]:
     """The voxels' shape (i, j, k, volume), type and offset in bytes."""
-    count, *sides = map(int, header["dim"])
+    count, *sides = header["dim"].tolist()
     offset = float(header["vox_offset"])
     if not 2 <= count <= 7 or min(sides[:count]) < 1 or not 0 <= offset <= _LONGEST_HEADER_BYTES:
         raise InputError("its header is damaged, or describes no image. Export it again.")
@@ -125,11 +126,15 @@ def _read_voxels(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDA
     data = raw.view(dtype)
     if not dtype.isnative:
         data = data.byteswap(inplace=True).view(dtype.newbyteorder())
-    return np.moveaxis(data.reshape(shape, order="F"), 3, 0)
+    return data.reshape(shape, order="F").transpose(3, 0, 1, 2)
+
+
+def _or_zero(value: float) -> float:
+    return value if isfinite(value) else 0.0
 
 
 def _scaled(data: NDArray[Any], header: Nifti1Header) -> NDArray[Any]:
-    slope, intercept = np.nan_to_num([header["scl_slope"], header["scl_inter"]], posinf=0, neginf=0).tolist()
+    slope, intercept = (_or_zero(header[name].item()) for name in ("scl_slope", "scl_inter"))
     if slope == 0 or (slope, intercept) == (1, 0):
         return data
     scaled = data.astype(np.float32)
@@ -140,19 +145,23 @@ def _scaled(data: NDArray[Any], header: Nifti1Header) -> NDArray[Any]:
 
 def _shear(affine: NDArray[Any]) -> float:
     """The largest cosine between two axes."""
-    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-    return float(np.abs(directions.T @ directions - np.eye(3)).max())
+    dots = (affine[:3, :3].T @ affine[:3, :3]).tolist()
+    return max(abs(dots[a][b]) / sqrt(dots[a][a] * dots[b][b]) for a, b in ((0, 1), (0, 2), (1, 2)))
 
 
-def _qform(header: Nifti1Header, pixdim: NDArray[Any]) -> NDArray[Any] | None:
-    if header["qform_code"] <= 0:
+def _qform(header: Nifti1Header, pixdim: Sequence[float]) -> NDArray[Any] | None:
+    """nibabel's own `get_qform` refuses the zeros and signs that the standard tells readers to accept."""
+    if header["qform_code"].item() <= 0:
         return None
-    tidy = header.copy()  # nibabel refuses the zeros and signs that the standard tells readers to accept
-    tidy["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *pixdim]
     try:
-        return np.asarray(tidy.get_qform())
+        rotation = quat2mat(header.get_qform_quaternion())
     except ValueError:
         return None
+    i, j, k = pixdim
+    qform = np.eye(4)
+    qform[:3, :3] = rotation * (i, j, -k if header["pixdim"][0] < 0 else k)
+    qform[:3, 3] = [header[f"qoffset_{axis}"].item() for axis in "xyz"]
+    return qform
 
 
 def _affine(header: Nifti1Header) -> tuple[NDArray[Any], tuple[str, ...]]:
@@ -166,30 +175,31 @@ def _affine(header: Nifti1Header) -> tuple[NDArray[Any], tuple[str, ...]]:
 
 def _chosen_form(header: Nifti1Header) -> tuple[NDArray[Any], str]:
     """A header states its geometry up to three times. Take the form that agrees with pixdim."""
-    stated = np.abs(np.nan_to_num(header["pixdim"][1:4].astype(float)))
+    # Three numbers are far quicker in Python than in NumPy, and a small mask costs little more than this.
+    stated = [abs(_or_zero(step)) for step in header["pixdim"][1:4].tolist()]
     sform = header.get_sform()
-    if header["sform_code"] <= 0 or not np.isfinite(sform).all() or np.linalg.det(sform) == 0:
-        pixdim = np.where(stated > 0, stated, 1)
+    if header["sform_code"].item() <= 0 or not np.isfinite(sform).all() or np.linalg.det(sform) == 0:
+        pixdim = [step or 1.0 for step in stated]
         if (qform := _qform(header, pixdim)) is not None:
             return qform, ""
         return np.diag([*pixdim, 1]), "the header has no orientation, so left and right are unknown"
 
-    lengths = np.linalg.norm(sform[:3, :3], axis=0)
-    pixdim = np.where(stated > 0, stated, lengths)
-    # On a sheared grid, writers give either the step along an axis or the gap between its planes.
-    gaps = 1 / np.linalg.norm(np.linalg.inv(sform[:3, :3]), axis=1)
+    lengths = [hypot(*axis) for axis in sform[:3, :3].T.tolist()]
+    pixdim = [step or length for step, length in zip(stated, lengths, strict=True)]
     sheared = _shear(sform) > 1e-4
+    # On a sheared grid, writers give either the step along an axis or the gap between its planes.
+    gaps = 1 / np.linalg.norm(np.linalg.inv(sform[:3, :3]), axis=1) if sheared else lengths
     qform = _qform(header, pixdim)
-    if np.all((pixdim > gaps * 0.999) & (pixdim < lengths * 1.001)):
+    if all(gaps[n] * 0.999 < pixdim[n] < lengths[n] * 1.001 for n in range(3)):
         if sheared:
             return sform, "the axes are not at right angles; the shear is kept"
-        differs = qform is not None and not np.allclose(qform, sform, atol=0.01)
+        differs = qform is not None and not (abs(qform - sform) <= 0.01 + 1e-5 * abs(sform)).all()
         return sform, "the sform and qform differ; the sform is used" if differs else ""
     if qform is not None and not sheared:
         return qform, "the sform disagrees with pixdim, so the qform is used"
-    if qform is None and np.all(pixdim == 1):
+    if qform is None and pixdim == [1, 1, 1]:
         return sform, "pixdim was left at 1, so the sform's spacing is used"
-    rescaled = sform @ np.diag([*(pixdim / lengths), 1])
+    rescaled = sform @ np.diag([*np.divide(pixdim, lengths), 1])
     return rescaled, "the sform disagrees with pixdim, so its directions are used with pixdim's spacing"
 
 
