@@ -3,12 +3,12 @@ import pytest
 
 from legonet import InputError
 from legonet.core.tables import to_csv
-from legonet.io.tables import parse_number, read_table
+from legonet.io.tables import parse_number, read_rows
 
 
 def read(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_table(tmp_path / "t.csv", ["case"], ["site", "level_mm"])
+    return list(read_rows(tmp_path / "t.csv", ["case"], ["site", "level_mm"]).values())
 
 
 @pytest.mark.parametrize(
@@ -21,11 +21,12 @@ def read(tmp_path, content):
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
-    assert read(tmp_path, text).to_dict("records") == [{"case": "007", "site": "a, b", "level_mm": ""}]
+    assert read(tmp_path, text) == [{"case": "007", "site": "a, b", "level_mm": ""}]
 
 
 def test_our_own_escaping_is_undone(tmp_path):
-    assert list(read(tmp_path, to_csv(pd.DataFrame({"case": ["=1+1", "'x"]})))["case"]) == ["=1+1", "'x"]
+    rows = read(tmp_path, to_csv(pd.DataFrame({"case": ["=1+1", "'x"]})))
+    assert [row["case"] for row in rows] == ["=1+1", "'x"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pandas as pd
 
 from legonet.api._comparison_tasks import Task, with_needs
 from legonet.api._held_out import Division, Scorer, divide
-from legonet.api._runs import SUMMARY_FILE, PathLike
+from legonet.api._runs import SUMMARY_FILE
 from legonet.api._workshop import Workshop
 from legonet.api.train import _read
 from legonet.core import catalog
@@ -33,6 +33,7 @@ from legonet.engine.rehearsal import computing_seconds, require_plannable
 from legonet.io.cases import Case, Dataset, load_mask, load_scan
 from legonet.io.dataset import counted
 from legonet.io.folds import Splits
+from legonet.io.sources import PathLike
 
 log = logging.getLogger(__name__)
 RUNS = "runs"

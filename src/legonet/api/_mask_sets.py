@@ -20,6 +20,7 @@ from legonet.io import layouts
 from legonet.io.case_list import is_table
 from legonet.io.cases import Case, find_data, find_masks, find_scans, marking_corrected
 from legonet.io.dataset import counted, raise_errors, some_of
+from legonet.io.levels import Levels, read_levels
 from legonet.io.patients import group_patients, merge_patients
 from legonet.io.sources import MaskSource, describe
 from legonet.io.tables import parse_flag, read_rows
@@ -53,13 +54,17 @@ class MaskSet:
     def sources(self) -> dict[str, MaskSource]:
         return {name: case.mask for name, case in self.cases.items() if case.mask is not None}
 
+    def tables_beside(self) -> list[Path]:
+        """The cases.csv that `predict` leaves in a folder of masks, for each folder that has one."""
+        folders = {source.parent for source in self.sources.values() if isinstance(source, Path)}
+        return [table for folder in sorted(folders) if (table := folder / "cases.csv").is_file()]
+
     def seen_in_training(self) -> set[str]:
         """The cases that `predict` marked, in the table beside these masks, as known to the model."""
-        tables = {s.parent / "cases.csv" for s in self.sources.values() if isinstance(s, Path)}
         return {
             row["case"]
-            for table in tables
-            if table.is_file() and _SEEN.encode() in table.read_bytes().lower()
+            for table in self.tables_beside()
+            if _SEEN.encode() in table.read_bytes().lower()
             for line, row in read_rows(table, ["case", _SEEN]).items()
             if parse_flag(row[_SEEN], f"{describe(table)}, line {line}")
         }
@@ -131,6 +136,19 @@ def unmatched(one: str, ids: Iterable[str], other: str, other_ids: Iterable[str]
         f"The {one} ({some_of(ids, 3)}) and the {other} ({some_of(other_ids, 3)}) have no case in common. "
         "Give the files of one case the same name."
     )
+
+
+def levels_of(given: Any, cases: Collection[str]) -> dict[str, Levels]:
+    """From --levels: a CSV, (upper, lower) by case, or None."""
+    if isinstance(given, Mapping):
+        levels = {str(name): Levels(*pair) for name, pair in given.items()}
+    else:
+        levels = {} if given is None else read_levels(given, cases)
+    if levels and levels.keys().isdisjoint(cases):
+        raise unmatched("levels", levels, "masks", cases)
+    if unknown := [name for name in levels if name not in cases]:
+        log.warning(f"Levels are given for {some_of(unknown)}, but no mask of that name is measured.")
+    return levels
 
 
 def of_same_patients(cases: Mapping[str, Case], marked: Collection[str]) -> set[str]:

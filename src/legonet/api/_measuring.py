@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +10,14 @@ from typing import Any
 import pandas as pd
 
 from legonet.analysis.reliability import measurement_agreement, paired_values
-from legonet.api._mask_sets import Scored, unmatched
+from legonet.api._mask_sets import Scored, levels_of
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder
 from legonet.core.image import Mask, Volume
 from legonet.core.tables import to_csv
 from legonet.io.cases import Case
-from legonet.io.levels import Levels, read_levels
+from legonet.io.levels import Levels
+from legonet.io.sources import PathLike
 from legonet.report.agreement import measurements_section
 from legonet.report.page import Section
 
@@ -34,7 +34,7 @@ class Measuring:
         cls,
         protocol: str | None,
         mask_is: str | None,
-        levels: str | os.PathLike[str] | None,
+        levels: PathLike | None,
         cases: Mapping[str, Case],
     ) -> Measuring | None:
         """Check the options before any voxel is read. None if there is nothing to measure."""
@@ -45,10 +45,7 @@ class Measuring:
         from legonet.analysis.measure import HEADLINES, check_protocol
 
         check_protocol(protocol, mask_is, has_scans=any(case.scans for case in cases.values()))
-        by_case = read_levels(levels) if levels else {}
-        if by_case and by_case.keys().isdisjoint(cases):
-            raise unmatched("levels", by_case, "masks", cases)
-        return cls(protocol, mask_is, by_case, HEADLINES[protocol])
+        return cls(protocol, mask_is, levels_of(levels, cases), HEADLINES[protocol])
 
     @property
     def needs_scan(self) -> bool:

@@ -1,13 +1,15 @@
-"""Results of single cases, kept in an output folder so that the same command again skips them."""
+"""What an output folder keeps on its cases: their private key, and results that a second run can skip."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import legonet
 from legonet.core.files import OutputFolder, digest, write_atomically
+from legonet.core.tables import to_csv
+from legonet.io.cases import Case, private_key
 
 
 def saved_or_made(
@@ -22,6 +24,12 @@ def saved_or_made(
     result = make()
     write_atomically(record, json.dumps({"key": key, "result": result}))
     return result
+
+
+def write_private_key(folder: OutputFolder, cases: Iterable[Case]) -> None:
+    """key.csv, if any case's id was made name-free."""
+    if (key := private_key(list(cases))) is not None:
+        folder.write("key.csv", to_csv(key))
 
 
 def remove_outdated(folder: OutputFolder, subfolder: str, current: Collection[str]) -> None:

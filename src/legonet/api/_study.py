@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from legonet.analysis.summary import CONVENTIONS, json_ready
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder
 from legonet.core.tables import to_csv
+from legonet.io.sources import PathLike
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Options:
     series: str | None
     protocol: str | None
     mask_is: str | None
-    levels: str | os.PathLike[str] | None
+    levels: PathLike | None
 
 
 @dataclass(frozen=True)

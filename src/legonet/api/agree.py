@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -16,6 +15,7 @@ from legonet.api._mask_sets import MaskSet, setting_of
 from legonet.api._study import Agreement, Options
 from legonet.core.errors import InputError
 from legonet.core.files import output_folder
+from legonet.io.sources import PathLike
 
 
 def agree(
@@ -24,13 +24,13 @@ def agree(
     model: Any = None,
     corrected: Any = None,
     random_sample: bool = False,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     scans: Any = None,
     labels: Sequence[str] = (),
     series: str | None = None,
     protocol: str | None = "volume",
     mask_is: str | None = None,
-    levels: str | os.PathLike[str] | None = None,
+    levels: PathLike | None = None,
     margin: float = MARGIN_DICE,
     consensus: bool = True,
 ) -> Agreement:

@@ -14,7 +14,7 @@ from legonet.core.tables import to_csv
 from legonet.io.cases import find_data
 from legonet.io.checks import Checked, check_data
 from legonet.io.dataset import Dataset, Problem
-from legonet.io.sources import describe, existing
+from legonet.io.sources import PathLike, describe, existing
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def check(
     *,
     labels: Sequence[str] = (),
     series: str | None = None,
-    write_cases: str | os.PathLike[str] | None = None,
+    write_cases: PathLike | None = None,
 ) -> Checked:
     """Read every scan and mask. The result's `problems` lists all that is wrong; they are not raised.
 

@@ -18,7 +18,7 @@ from legonet.api._comparison_runs import Failure, Heat, read_runs, require_same_
 from legonet.api._comparison_tasks import Length, Programme, Task, with_needs
 from legonet.api._comparison_training import Trainer
 from legonet.api._held_out import Division
-from legonet.api._runs import DEFAULT_BUDGET, PathLike
+from legonet.api._runs import DEFAULT_BUDGET
 from legonet.api.train import _as_share, _find_with_test
 from legonet.core import catalog
 from legonet.core.durations import parse_duration
@@ -34,6 +34,7 @@ from legonet.engine.workers import open_workers
 from legonet.io.cases import Dataset, find_data, find_scans, input_key
 from legonet.io.dataset import counted, some_of
 from legonet.io.folds import Splits
+from legonet.io.sources import PathLike
 
 log = logging.getLogger(__name__)
 _TITLE = "Which method is better?"

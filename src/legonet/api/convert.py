@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,17 +14,17 @@ from legonet.io import LabelMap, read_mask, read_scan, write_mask, write_scan
 from legonet.io.folders import narrowed_by, one_scan
 from legonet.io.labels import require_few_labels
 from legonet.io.reading import holds_structures, segments_of
-from legonet.io.sources import blaming, describe, existing
+from legonet.io.sources import PathLike, blaming, describe, existing
 from legonet.io.writing import MASK_EXTENSIONS, SCAN_EXTENSIONS, require_extension
 
 log = logging.getLogger(__name__)
 
 
 def convert(
-    source: str | os.PathLike[str] | Volume | Mask,
-    out: str | os.PathLike[str],
+    source: PathLike | Volume | Mask,
+    out: PathLike,
     *,
-    like: str | os.PathLike[str] | Volume | None = None,
+    like: PathLike | Volume | None = None,
     labels: Sequence[str] = (),
     series: str | None = None,
 ) -> Volume | Mask:
@@ -57,7 +56,7 @@ def convert(
     return result
 
 
-def _scan_of(mask: Path | Mask, like: str | os.PathLike[str] | Volume, series: str | None) -> Volume:
+def _scan_of(mask: Path | Mask, like: PathLike | Volume, series: str | None) -> Volume:
     if isinstance(like, Volume):
         return like
     return read_scan(narrowed_by(mask, one_scan(existing(like), series).scans[0]))

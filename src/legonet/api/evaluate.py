@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -24,7 +23,7 @@ from legonet.core.files import OutputFolder, output_folder
 from legonet.core.image import Mask, Volume
 from legonet.core.tables import to_csv
 from legonet.io.cases import Case
-from legonet.io.sources import MaskSource
+from legonet.io.sources import MaskSource, PathLike
 from legonet.report.accuracy import accuracy_report, result_sentence
 from legonet.report.page import number, problem_sections
 
@@ -70,14 +69,14 @@ def evaluate(
     predictions: Any,
     references: Any,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     scans: Any = None,
     labels: Sequence[str] = (),
     series: str | None = None,
     tolerance_mm: float = TOLERANCE_MM,
     protocol: str | None = None,
     mask_is: str | None = None,
-    levels: str | os.PathLike[str] | None = None,
+    levels: PathLike | None = None,
 ) -> Evaluation:
     """Score predicted masks against reference masks of the same names.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -19,20 +18,17 @@ from legonet.api import _mask_sets as sets
 from legonet.api._editing import reader_of
 from legonet.api._mask_sets import MaskSet
 from legonet.api._measure_job import MESHES, TRAINING_LABELS, MeasureJob
-from legonet.api._saved import remove_outdated
+from legonet.api._saved import remove_outdated, write_private_key
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder, output_folder
 from legonet.core.tables import to_csv
-from legonet.io.cases import Case, private_key
+from legonet.io.cases import Case
 from legonet.io.dataset import counted, some_of
-from legonet.io.levels import Levels, read_levels
 from legonet.io.reviews import Review, read_review
-from legonet.io.sources import describe
+from legonet.io.sources import PathLike, describe
 from legonet.report import measurements as pages
 
 log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +91,7 @@ def measure_cohort(
         reader=reader_of(found, reviewed, labels),
         protocol=protocol,
         mask_is=mask_is,
-        levels=_levels_by_case(levels, reviewed, cases),
+        levels=(reviewed.levels if reviewed else {}) | sets.levels_of(levels, cases),
         review=reviewed,
         radiomics=radiomics or RadiomicsSettings(),
         channel=channel,
@@ -137,19 +133,6 @@ def _review_of(folder: PathLike, cases: Mapping[str, Case]) -> Review:
     if cases.keys() <= set(review.rejected):
         raise InputError(f"Every case was rejected in {describe(folder)}. Correct some of them first.")
     return review
-
-
-def _levels_by_case(given: Any, review: Review | None, cases: Mapping[str, Case]) -> dict[str, Levels]:
-    """The given levels, or else the review's."""
-    if isinstance(given, Mapping):
-        levels = {str(name): Levels(*pair) for name, pair in given.items()}
-    else:
-        levels = {} if given is None else read_levels(given)
-    if levels and levels.keys().isdisjoint(cases):
-        raise sets.unmatched("levels", levels, "masks", cases)
-    if unknown := [name for name in levels if name not in cases]:
-        log.warning(f"Levels are given for {some_of(unknown)}, but no mask has that name.")
-    return (review.levels if review else {}) | levels
 
 
 def _run(job: MeasureJob, folder: OutputFolder | None) -> Cohort:
@@ -210,8 +193,7 @@ def _write(
     folder.write("measurements.csv", to_csv(cohort.table))
     if not cohort.profiles.empty:
         folder.write("profiles.csv", to_csv(cohort.profiles))
-    if (key := private_key(list(job.cases.values()))) is not None:
-        folder.write("key.csv", to_csv(key))
+    write_private_key(folder, job.cases.values())
     summary = {
         "protocol": job.protocol,
         "measured": cohort.table.loc[cohort.table["volume_ml"].notna(), "case"].nunique(),

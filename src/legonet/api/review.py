@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import random
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,16 +17,15 @@ from legonet.api import _mask_sets as sets
 from legonet.api._editing import export_for_editing, reader_of, write_corrected_list
 from legonet.api._mask_reader import MaskReader
 from legonet.api._mask_sets import MaskSet
-from legonet.api._saved import remove_outdated, saved_or_made
+from legonet.api._saved import remove_outdated, saved_or_made, write_private_key
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import OutputFolder, digest, output_folder, write_atomically
-from legonet.core.tables import to_csv
-from legonet.io.cases import Case, private_key
+from legonet.io.cases import Case
 from legonet.io.keys import input_key, source_key
 from legonet.io.labels import default_name
 from legonet.io.levels import Levels
 from legonet.io.reviews import RECORD, Review, mask_key, read_review
-from legonet.io.sources import MaskSource, describe
+from legonet.io.sources import MaskSource, PathLike, describe
 from legonet.io.tables import parse_flag, parse_number, read_rows
 from legonet.report.review import LIBRARY, library, review_page
 from legonet.report.review_data import case_script
@@ -40,7 +37,7 @@ def review(
     predictions: Any,
     *,
     scans: Any = None,
-    out: str | os.PathLike[str],
+    out: PathLike,
     sample: int | None = None,
     seed: int = 0,
     edit: str = "rejected",
@@ -88,7 +85,7 @@ def _run(
     edit: str,
 ) -> pd.DataFrame:
     sources = found.sources
-    estimates = _estimates(sources)
+    estimates = _estimates(found)
     review_id = _record(folder, {name: sources[name] for name in cases}, drawn_from is not None)
     state = read_review(folder.path)
     reader = reader_of(found, state, labels)
@@ -108,8 +105,7 @@ def _run(
     export = partial(export_for_editing, folder=folder, cases=cases, reader=reader, labels=names)
     failed |= sets.for_each_case(export, sorted(wanted), "Exporting")[1]
     write_corrected_list(folder, cases, state.edited)
-    if (key := private_key(list(cases.values()))) is not None:
-        folder.write("key.csv", to_csv(key))
+    write_private_key(folder, cases.values())
     unpredicted = {name for name, row in estimates.items() if row["status"] == "failed"} - sources.keys()
     sets.log_problems(failed, sets.listed(unpredicted, "Not shown, because the prediction failed"))
     if unshown := [name for name in failed if name not in done]:
@@ -122,13 +118,11 @@ def _drawn(ids: list[str], sample: int | None, seed: int) -> list[str]:
     return ids if sample is None else sorted(random.Random(seed).sample(ids, sample))
 
 
-def _estimates(sources: Mapping[str, MaskSource]) -> dict[str, dict[str, Any]]:
+def _estimates(masks: MaskSet) -> dict[str, dict[str, Any]]:
     """What `predict` wrote about each case, in the table beside its masks."""
     estimates = {}
-    for table in sorted(
-        {source.parent / "cases.csv" for source in sources.values() if isinstance(source, Path)}
-    ):
-        for line, row in (read_rows(table, ["case"], _PREDICT_COLUMNS) if table.is_file() else {}).items():
+    for table in masks.tables_beside():
+        for line, row in read_rows(table, ["case"], _PREDICT_COLUMNS).items():
             where = f"{describe(table)}, line {line}"
             seen = "seen in training" if parse_flag(row["seen_in_training"], where) else ""
             estimates[row["case"]] = {

@@ -4,6 +4,12 @@ from typing import Annotated
 
 import typer
 
+
+def with_value(metavar: str, text: str, *names: str) -> object:
+    """An option that takes a value, with its help."""
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
 LabelOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -1,4 +1,4 @@
-"""Options that `evaluate` and `agree` share."""
+"""Options that `evaluate`, `agree` and `measure` share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,5 +23,5 @@ MaskIsOption = Annotated[
     ),
 ]
 LevelsOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Upper and lower levels for the protocol, as for measure.")
+    Path | None, typer.Option(metavar="FILE", help="A CSV of case, upper_mm and lower_mm (patient z).")
 ]

@@ -4,10 +4,11 @@ from typing import Annotated
 import typer
 
 from legonet.cli._data_options import LabelOption, SeriesOption
+from legonet.cli._training_options import Data
 
 
 def command(
-    data: Annotated[Path, typer.Argument(help="Scans with masks: a folder or a CSV.")],
+    data: Data,
     label: LabelOption = None,
     series: SeriesOption = None,
     write_cases: Annotated[

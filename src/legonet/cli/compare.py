@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from legonet.cli import _training_options as opt
-from legonet.cli._data_options import LabelOption, SeriesOption
+from legonet.cli._data_options import LabelOption, SeriesOption, with_value
 from legonet.cli._executor_options import (
     ExecutorOption,
     RayAddressOption,
@@ -14,50 +14,46 @@ from legonet.cli._executor_options import (
 )
 from legonet.core.studies import built_in_studies
 
-
-def _option(metavar: str, text: str) -> object:
-    return typer.Option(metavar=metavar, help=text)
-
-
 Sources = Annotated[
     list[Path],
     typer.Argument(metavar="DATA | RUN RUN...", help="Scans with masks, or the folders of finished runs."),
 ]
 Models = Annotated[
     list[str] | None,
-    _option("NAME[:SETTINGS]", "A method, as unet2d or lego:blocks=se,ux,seed=1. Give two or more."),
+    with_value("NAME[:SETTINGS]", "A method, as unet2d or lego:blocks=se,ux,seed=1. Give two or more."),
 ]
 StudyOption = Annotated[
-    str | None, _option("NAME|FILE", f"A TOML file of methods, or one of {', '.join(built_in_studies())}.")
+    str | None, with_value("NAME|FILE", f"A TOML file of methods, or one of {', '.join(built_in_studies())}.")
 ]
 
 
 def command(
     sources: Sources,
     out: Annotated[
-        Path | None, _option("DIR", "The folder for the results. The same command again resumes.")
+        Path | None, with_value("DIR", "The folder for the results. The same command again resumes.")
     ] = None,
     model: Models = None,
     study: StudyOption = None,
     budget: Annotated[
-        str | None, _option("TIME", "Time for each method and fold, as 90s, 5m or 2h.  [default: 10m]")
+        str | None, with_value("TIME", "Time for each method and fold, as 90s, 5m or 2h.  [default: 10m]")
     ] = None,
     steps: opt.Steps = None,
     epochs: opt.Epochs = None,
     recipe: Annotated[
-        str | None, _option("auto|paper", "Plan from the data, or train as each model's paper did.")
+        str | None, with_value("auto|paper", "Plan from the data, or train as each model's paper did.")
     ] = None,
     option: opt.Options = None,
     blocks: opt.Blocks = None,
-    folds: Annotated[str | None, _option("N|site", "How to divide the patients.  [default: 5]")] = None,
-    fold: Annotated[str | None, _option("N|all", "The folds to train.  [default: all]")] = None,
+    folds: Annotated[str | None, with_value("N|site", "How to divide the patients.  [default: 5]")] = None,
+    fold: Annotated[str | None, with_value("N|all", "The folds to train.  [default: all]")] = None,
     splits: opt.Splits = None,
     test: Annotated[
-        str | None, _option("FRACTION|DATA", "Patients that only the best method is scored on, at the end.")
+        str | None,
+        with_value("FRACTION|DATA", "Patients that only the best method is scored on, at the end."),
     ] = None,
     init: opt.Init = None,
     unlabelled: Annotated[
-        Path | None, _option("SCANS", "Scans without masks, for the methods that have pretrain=TASK.")
+        Path | None, with_value("SCANS", "Scans without masks, for the methods that have pretrain=TASK.")
     ] = None,
     data: Annotated[
         Path | None,
@@ -65,7 +61,7 @@ def command(
     ] = None,
     label: LabelOption = None,
     series: SeriesOption = None,
-    seed: Annotated[int | None, _option("N", "Seed of the methods that state none.  [default: 0]")] = None,
+    seed: Annotated[int | None, with_value("N", "Seed of the methods that state none.  [default: 0]")] = None,
     device: opt.Device = "auto",
     plugin: opt.Plugins = None,
     executor: ExecutorOption = "auto",

@@ -1,28 +1,22 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from legonet.cli._data_options import LabelOption, SeriesOption
-from legonet.cli._scoring_options import MaskIsOption, OutOption
+from legonet.cli._data_options import LabelOption, SeriesOption, with_value
+from legonet.cli._scoring_options import LevelsOption, MaskIsOption, OutOption
 
 _MOST_ROWS_PRINTED = 30
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def command(
     masks: Annotated[Path, typer.Argument(help="A mask, a folder or CSV of masks, or data as for train.")],
-    scans: Annotated[Path | None, _option("SCANS", "The scans; rima and radiomics need them.")] = None,
-    protocol: Annotated[str, _option("NAME", "volume, rima, airway or radiomics.")] = "volume",
+    scans: Annotated[Path | None, with_value("SCANS", "The scans; rima and radiomics need them.")] = None,
+    protocol: Annotated[str, with_value("NAME", "volume, rima, airway or radiomics.")] = "volume",
     mask_is: MaskIsOption = None,
-    levels: Annotated[
-        Path | None, _option("FILE", "A CSV of case, upper_mm and lower_mm (patient z).")
-    ] = None,
+    levels: LevelsOption = None,
     review: Annotated[
-        Path | None, _option("DIR", "Use a review's corrections, levels and rejections.")
+        Path | None, with_value("DIR", "Use a review's corrections, levels and rejections.")
     ] = None,
     out: OutOption = None,
     mesh: Annotated[bool, typer.Option("--mesh", help="Write an STL surface of each structure.")] = False,
@@ -31,16 +25,21 @@ def command(
     ] = False,
     label: LabelOption = None,
     series: SeriesOption = None,
-    channel: Annotated[int | None, _option("N", "Which of several channels to use, from 0.")] = None,
-    resample: Annotated[float | None, _option("MM", "For radiomics: resample to cubes of this side.")] = None,
+    channel: Annotated[int | None, with_value("N", "Which of several channels to use, from 0.")] = None,
+    resample: Annotated[
+        float | None, with_value("MM", "For radiomics: resample to cubes of this side.")
+    ] = None,
     value_range: Annotated[
-        tuple[float, float] | None, _option("LOW HIGH", "For radiomics: keep only these values.", "--range")
+        tuple[float, float] | None,
+        with_value("LOW HIGH", "For radiomics: keep only these values.", "--range"),
     ] = None,
     outliers: Annotated[
-        float | None, _option("SD", "For radiomics: drop values this far from the mean.")
+        float | None, with_value("SD", "For radiomics: drop values this far from the mean.")
     ] = None,
-    bins: Annotated[int | None, _option("N", "For radiomics: the number of bins (default 32).")] = None,
-    bin_width: Annotated[float | None, _option("WIDTH", "For radiomics: bins of this width instead.")] = None,
+    bins: Annotated[int | None, with_value("N", "For radiomics: the number of bins (default 32).")] = None,
+    bin_width: Annotated[
+        float | None, with_value("WIDTH", "For radiomics: bins of this width instead.")
+    ] = None,
 ) -> None:
     """Measure volumes, perivascular fat, the airway or radiomics."""
     from legonet.analysis.measure import HEADLINES, RadiomicsSettings

@@ -1,14 +1,13 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from legonet.cli._training_options import Plugins
+
 
 def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each model's options.")] = False,
-    plugin: Annotated[
-        list[Path] | None, typer.Option(help="A Python file that registers networks of your own.")
-    ] = None,
+    plugin: Plugins = None,
 ) -> None:
     """List the models, with their sizes and costs."""
     import pandas as pd

@@ -56,8 +56,9 @@ def modality_named(text: str) -> str | None:
     return _MODALITIES.get(name, "MR" if name.startswith(_MR_SEQUENCES) else None)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def counted(number: int, noun: str, spec: str = "") -> str:
+    """`counted(2, "case")` is "2 cases". `spec` is the number's format."""
+    return f"{number:{spec}} {noun}{'' if number == 1 else 's'}"
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:

@@ -13,11 +13,11 @@ from typing import Any
 from legonet.core.errors import InputError
 from legonet.core.files import digest
 from legonet.io.dataset import Case, counted, some_of
-from legonet.io.sources import blaming, existing
+from legonet.io.sources import PathLike, blaming, existing
 
 log = logging.getLogger(__name__)
 
-Splits = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
+Splits = PathLike | Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _by_site(cases: Sequence[Case]) -> dict[str, list[Case]]:
     return dict(sorted(sites.items()))
 
 
-def read_json(path: str | os.PathLike[str]) -> Any:
+def read_json(path: PathLike) -> Any:
     file = existing(path)
     with blaming(file):
         try:

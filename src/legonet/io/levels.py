@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from legonet.core.errors import InputError
+from legonet.io.sources import PathLike, split_name
 from legonet.io.tables import parse_number, read_rows
 
 LEVEL_COLUMNS = ("upper_mm", "lower_mm")
+_SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd"}
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,44 @@ def levels_of_row(row: Mapping[str, str], where: str, source: str) -> Levels | N
         raise InputError(f"{where}: {error}") from None
 
 
-def read_levels(path: str | os.PathLike[str]) -> dict[str, Levels]:
-    """Levels by case, from a CSV with the columns `case` and `upper_mm`, `lower_mm` or both."""
+def _loose(name: str) -> str:
+    """What is left of an id whatever its letter case, its extension, or the zeros that spreadsheets drop."""
+    stem = split_name(name)[0].casefold()
+    return re.sub(r"^0+(?=\d+$)", "", stem)
+
+
+def _require_known_columns(row: Mapping[str, str], where: str) -> None:
+    """Both columns are optional, so a misnamed one would pass for a level that is not known."""
+    for wanted in (name for name in LEVEL_COLUMNS if not row[name]):
+        misnamed = re.compile(wanted.removesuffix("_mm") + r"(_?(level|z|mm|cm))*")
+        if other := next((name for name in filter(misnamed.fullmatch, row) if row[name]), None):
+            raise InputError(
+                f"{where}: {other} is filled in, but {wanted} is not. Give the level in {wanted}."
+            )
+
+
+def read_levels(path: PathLike, cases: Collection[str] = ()) -> dict[str, Levels]:
+    """Levels by case, from a CSV with the columns `case` and `upper_mm`, `lower_mm` or both.
+
+    Args:
+        cases: The ids that are known. A row that can mean only one of them is given under that id.
+    """
+    alike = defaultdict(list)
+    for case in cases:
+        alike[_loose(case)].append(case)
     found: dict[str, Levels] = {}
     for line, row in read_rows(path, ["case"], LEVEL_COLUMNS).items():
-        levels = levels_of_row(row, f"{path}, line {line}", "file")
-        if levels and not row["case"]:
-            raise InputError(f"{path}, line {line}: the case is blank. Fill it in, or remove the line.")
-        if levels and found.setdefault(row["case"], levels) != levels:
-            raise InputError(f"{path} gives two different levels for case {row['case']}. Keep one row.")
+        name, where = row["case"], f"{path}, line {line}"
+        if len(meant := alike[_loose(name)]) == 1:
+            name = meant[0]
+        elif not meant and name.casefold().rstrip(":") in _SUMMARY_ROWS:
+            continue
+        _require_known_columns(row, where)
+        levels = levels_of_row(row, where, "file")
+        if levels and not name:
+            raise InputError(f"{where}: the case is blank. Fill it in, or remove the line.")
+        if levels and found.setdefault(name, levels) != levels:
+            raise InputError(f"{path} gives two different levels for case {name}. Keep one row.")
     if not found:
         raise InputError(f"{path} holds no levels. Put patient z in a column named upper_mm or lower_mm.")
     return found

@@ -35,7 +35,7 @@ def place(data: NDArray[Any], source: Grid, target: Grid) -> tuple[NDArray[Any],
 def require_same_place(source: Grid, target: Grid) -> None:
     """Refuse a mask that has its scan's shape, and so was made for it, but lies elsewhere."""
     if source.shape == target.shape and reoriented(np.broadcast_to(0, source.shape), source, target) is None:
-        corners = _corners(source.shape)
+        corners = corner_indices(source.shape)
         offset_mm = np.linalg.norm(source.to_world(corners) - target.to_world(corners), axis=1).max()
         raise InputError(
             f"the mask has its scan's shape, but lies up to {offset_mm:.3g} mm away from it. It may have "
@@ -46,7 +46,7 @@ def require_same_place(source: Grid, target: Grid) -> None:
 def shares_voxels(source: Grid, target: Grid) -> bool:
     """Whether the source's voxels are voxels of the target, as in a cropped mask."""
     steps = (np.linalg.inv(target.affine) @ source.affine)[:3, :3]
-    corners = target.to_indices(source.to_world(_corners(source.shape)))
+    corners = target.to_indices(source.to_world(corner_indices(source.shape)))
     one_to_one = np.allclose(np.abs(steps).sum(axis=0), 1, atol=SAME_GRID_VOXELS)
     return bool(one_to_one and np.abs(corners - np.rint(corners)).max() <= SAME_GRID_VOXELS)
 
@@ -59,14 +59,16 @@ def place_part(data: NDArray[Any], source: Grid, target: Grid) -> tuple[Box, NDA
     data, source = data[box], source.cropped(box)
     _require_inside(data, source, target)
     lossless = shares_voxels(source, target)
-    reach = np.rint(target.to_indices(source.to_world(_corners(source.shape, margin=0 if lossless else 0.5))))
+    corners = corner_indices(source.shape, margin=0 if lossless else 0.5)
+    reach = np.rint(target.to_indices(source.to_world(corners)))
     first, last = np.clip([reach.min(axis=0), reach.max(axis=0)], 0, np.subtract(target.shape, 1)).astype(int)
     into = tuple(map(slice, first.tolist(), (last + 1).tolist()))
     same = reoriented(data, source, target.cropped(into))
     return into, resample(data, source, target.cropped(into), order=0) if same is None else same
 
 
-def _corners(shape: tuple[int, ...], margin: float = 0) -> NDArray[np.float64]:
+def corner_indices(shape: tuple[int, ...], margin: float = 0) -> NDArray[np.float64]:
+    """The centres of the eight corner voxels, moved outwards by `margin` voxels."""
     return np.array(list(itertools.product(*((-margin, n - 1 + margin) for n in shape))), dtype=float)
 
 
@@ -75,7 +77,7 @@ def _require_inside(data: NDArray[Any], source: Grid, target: Grid) -> None:
         from_centre = target.to_indices(source.to_world(indices)) - np.subtract(target.shape, 1) / 2
         return int((np.abs(from_centre) > np.divide(target.shape, 2) + SAME_GRID_VOXELS).any(axis=1).sum())
 
-    if not count_outside(_corners(source.shape)):
+    if not count_outside(corner_indices(source.shape)):
         return
     planes = (np.argwhere(data[:, :, k : k + 1]) + np.array([0, 0, k]) for k in range(data.shape[2]))
     if outside := sum(map(count_outside, planes)):

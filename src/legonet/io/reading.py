@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from legonet.io.scans import read_volume_file
 from legonet.io.segments import Drawing, Part, Segment, combine
 from legonet.io.sources import (
     MaskSource,
+    PathLike,
     blaming,
     existing,
     files_under,
@@ -34,7 +34,7 @@ _LABEL_ROUNDING = 0.1
 
 
 def read_mask(
-    source: MaskSource | str | os.PathLike[str],
+    source: MaskSource | PathLike,
     *,
     like: Volume | Mask | Grid | None = None,
     labels: LabelMap | None = None,

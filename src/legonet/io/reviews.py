@@ -5,7 +5,6 @@ from __future__ import annotations
 import filecmp
 import json
 import logging
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from legonet.io.dataset import some_of
 from legonet.io.keys import source_key
 from legonet.io.levels import LEVEL_COLUMNS, Levels, levels_of_row
 from legonet.io.reading import read_mask
-from legonet.io.sources import MaskSource, describe, existing, is_volume_file, visible_entries
+from legonet.io.sources import MaskSource, PathLike, describe, existing, is_volume_file, visible_entries
 from legonet.io.tables import read_rows
 
 log = logging.getLogger(__name__)
@@ -103,7 +102,7 @@ def _edited_mask(folder: Path, case: str) -> Path | None:
     return changed[0] if changed else None
 
 
-def read_review(path: str | os.PathLike[str]) -> Review:
+def read_review(path: PathLike) -> Review:
     """The decisions and levels in the folder's decisions.csv, and the masks that were edited in it."""
     folder = existing(path)
     if not (folder / RECORD).is_file():

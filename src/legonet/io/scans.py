@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from legonet.core.image import Volume
+from legonet.io.dataset import counted
 from legonet.io.sources import (
+    PathLike,
     ScanSource,
     Series,
     Study,
@@ -20,9 +21,7 @@ from legonet.io.sources import (
 )
 
 
-def read_scan(
-    source: ScanSource | str | os.PathLike[str], *, series: str | None = None, channels: int = 1
-) -> Volume:
+def read_scan(source: ScanSource | PathLike, *, series: str | None = None, channels: int = 1) -> Volume:
     """Read a scan in physical units. It keeps its stored type unless rescaling needs float32.
 
     Args:
@@ -65,5 +64,5 @@ def _noting_gaps(scan: Volume) -> Volume:
     if scan.data.dtype.kind != "f" or np.isfinite([scan.data.min(), scan.data.max()]).all():
         return scan
     gaps = scan.data.size - np.count_nonzero(np.isfinite(scan.data))
-    note = f"{gaps} non-finite voxel{'s' if gaps > 1 else ''} (NaN or infinite)"
+    note = f"{counted(int(gaps), 'non-finite voxel')} (NaN or infinite)"
     return scan if note in scan.notes else replace(scan, notes=(*scan.notes, note))

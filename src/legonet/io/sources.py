@@ -81,6 +81,7 @@ class Study:
     broken: tuple[Path, ...] = field(default=(), repr=False)  # its files, if none of them can be read
 
 
+PathLike = str | os.PathLike[str]
 ScanSource = Path | Series | Study | Volume
 MaskSource = Path | Mask
 
@@ -93,7 +94,7 @@ def dicom_header(source: object) -> Header | None:
 
 def split_name(name: str) -> tuple[str, str]:
     """A file name's stem, and its format's extension in lower case ('' if it has none that we know)."""
-    extension = next((known for known in _FORMATS if name.lower().endswith(known)), "")
+    extension = next(filter(name.lower().endswith, _FORMATS), "")
     return name[: len(name) - len(extension)], extension
 
 
@@ -151,7 +152,7 @@ def starts_like_dicom(start: bytes) -> bool:
     return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
 
 
-def existing(path: str | os.PathLike[str]) -> Path:
+def existing(path: PathLike) -> Path:
     found = Path(path).expanduser()
     if not found.exists():
         raise InputError(f"{describe(found)} does not exist. Check the path.")

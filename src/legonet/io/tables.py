@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from legonet.core.errors import InputError
-from legonet.io.sources import blaming, existing
-
-if TYPE_CHECKING:
-    import pandas as pd
+from legonet.io.sources import PathLike, blaming, existing
 
 _SEPARATORS = ",;\t|"
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
@@ -23,23 +18,12 @@ _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"", "0", "0.0", "false", "no
 Rows = dict[int, dict[str, str]]  # cells by column, by line number
 
 
-def read_table(
-    path: str | os.PathLike[str], required: Sequence[str], optional: Sequence[str] = ()
-) -> pd.DataFrame:
-    """Read a user's CSV with every cell as text, and the line numbers as the index.
+def read_rows(path: PathLike, required: Sequence[str], optional: Sequence[str] = ()) -> Rows:
+    """Read a user's CSV with every cell as text.
 
     Column names are matched whatever their letter case. A missing optional column is blank. Other columns
     are kept, with their names in lower case.
     """
-    import pandas as pd
-
-    rows = read_rows(path, required, optional)
-    columns = list(next(iter(rows.values()), [*required, *optional]))
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype=str)
-
-
-def read_rows(path: str | os.PathLike[str], required: Sequence[str], optional: Sequence[str] = ()) -> Rows:
-    """`read_table` without pandas."""
     file = existing(path)
     with blaming(file):
         try:
@@ -53,7 +37,7 @@ def read_rows(path: str | os.PathLike[str], required: Sequence[str], optional: S
 
 
 def _column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_()\[\]-]+", "_", name.casefold()).strip("_")
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from legonet.core.image import Mask, Volume, label_dtype
 from legonet.io.dataset import some_of
 from legonet.io.labels import default_name
 from legonet.io.reading import read_mask
-from legonet.io.sources import ScanSource, describe, split_name
+from legonet.io.sources import PathLike, ScanSource, describe, split_name
 
 MASK_FORMATS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
 SCAN_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".mha")
@@ -38,7 +37,7 @@ def require_writable(extension: str, scans: Iterable[ScanSource]) -> None:
 
 
 def write_mask(
-    mask: Mask, path: str | os.PathLike[str], *, like: Volume | Mask | None = None, automatic: bool = True
+    mask: Mask, path: PathLike, *, like: Volume | Mask | None = None, automatic: bool = True
 ) -> None:
     """Write a mask, replacing any file of that name.
 
@@ -77,7 +76,7 @@ def write_mask(
     return write(read_mask(mask, like=source.grid).data, names, source, path, automatic=automatic)
 
 
-def write_scan(volume: Volume, path: str | os.PathLike[str]) -> None:
+def write_scan(volume: Volume, path: PathLike) -> None:
     """Write a scan of one channel as NIfTI, NRRD or MHA, replacing any file of that name."""
     path = Path(path)
     extension = require_extension(path, SCAN_EXTENSIONS)

@@ -14,6 +14,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import legonet
+from legonet.io.dataset import counted
 from legonet.report.figures import Picture, inline
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def interval(bounds: Sequence[float | None] | None, decimals: int | None = None)
 
 
 def count(n: int, noun: str) -> str:
-    """`count(2, "case")` is "2 cases"."""
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+    """As in "2,000 cases"."""
+    return counted(n, noun, ",")
 
 
 def _cells(table: pd.DataFrame, decimals: Mapping[str, int]) -> list[tuple[str, ...]]:

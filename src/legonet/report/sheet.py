@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from legonet.core.image import Mask
+from legonet.io.labels import default_name
 from legonet.report.figures import INK, PAGE_MM, Picture
 
 # None of these is the yellow, green or purple that errors are drawn in.
@@ -74,7 +75,7 @@ def label_names(masks: Iterable[Mask], given: Mapping[int, str] | None = None) -
     """The given names, or else those of every label in the masks, in rising order of value."""
     if given is None:
         given = {
-            value: mask.labels.get(value, f"label {value}")
+            value: mask.labels.get(value, default_name(value))
             for mask in reversed(list(masks))
             for value in (*mask.values, *mask.labels)
         }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +12,9 @@ from scipy import ndimage
 
 from legonet.core.image import Box, Grid, Mask, bounding_box, resample
 from legonet.io.levels import Levels
+from legonet.io.placement import corner_indices
 
 LEVEL_TOLERANCE_MM = 0.01  # Headers and typed levels are rounded.
-_UNIT_CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,7 +107,7 @@ class Structure:
 
 
 def _corners_mm(grid: Grid, beyond: float) -> NDArray[np.float64]:
-    return grid.to_world(_UNIT_CORNERS * (np.array(grid.shape) - 1 + 2 * beyond) - beyond)
+    return grid.to_world(corner_indices(grid.shape, beyond))
 
 
 def covering_box(piece: Grid, whole: Grid) -> Box:
