@@ -97,11 +97,11 @@ def test_masks_follow_their_scans_through_every_warp(tmp_path, tilt_deg):
     for step in range(5):
         draw = sampler.draw(step)
         arrays = {name: torch.from_numpy(array) for name, array in draw.arrays.items()}
-        batch = make_batch(arrays, draw.warped, spec, augment)
+        batch = make_batch(arrays, draw.warped, spec, augment, torch.device("cpu"))
         assert batch.target.any()
         assert ((batch.image[:, 0] > 0.5) != batch.target).float().mean() < 0.01
         # The path that a CUDA graph takes, with every sample resampled, gives the same batch.
-        fixed_work = make_batch(arrays, None, spec, augment)
+        fixed_work = make_batch(arrays, None, spec, augment, torch.device("cpu"))
         torch.testing.assert_close(fixed_work.image, batch.image, atol=1e-4, rtol=0)
         assert torch.equal(fixed_work.target, batch.target)
 

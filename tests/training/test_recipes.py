@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import legonet
 from legonet.api._runs import read_request
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume
-from legonet.engine.cache import Shelf, make_example
+from legonet.engine.cache import Shelf, make_example, make_item
 from legonet.engine.intensity import fit_intensities, guess_modality
 from legonet.engine.plan import Workload, make_plan
 from legonet.engine.plan.cohort import Cohort
@@ -173,3 +174,17 @@ def test_locating_finds_separate_structures_and_admits_finding_none(tmp_path):
     result = legonet.predict(run, {"empty": Volume(data=scan.data - 20 * mask.data, grid=scan.grid)})
     assert not result.masks["empty"].data.any()
     assert "was not found" in result.cases["flags"][0]
+
+
+def test_a_label_that_was_not_drawn_does_not_mislead_the_locating_pass(tmp_path):
+    scan, mask = two_beads(0)
+    example = make_example(scan, replace(mask, undrawn=frozenset({2})), Shelf(tmp_path))
+    coarse, _ = plan_for([(scan, mask)], tmp_path, steps=1, options={"locate": True}).passes
+    item = make_item(example, coarse, [1, 2], Shelf(tmp_path))
+    assert item.classes.any() and item.drawn.tolist() == [True]
+
+
+def test_a_scan_sliced_in_another_plane_is_flagged(tmp_path):
+    run = legonet.train(blobs(2, shape=(32, 32, 4), spacing=(1, 1, 5)), out=tmp_path, steps=1)
+    cases = legonet.predict(run, {"coronal": blob(0, (32, 4, 32), (1, 5, 1))[0]}).cases
+    assert "coronal slices" in cases["flags"][0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -85,6 +86,10 @@ def divide(
         Fold(f.name, *(tuple(n for n in side if n in outside) for side in (f.train, f.val))) for f in made
     ]
     chosen = _chosen(made, fold) if made else [Fold(ALL_CASES, tuple(case.id for case in kept), ())]
+    if twice := [name for name, times in Counter(n for one in chosen for n in one.val).items() if times > 1]:
+        raise InputError(
+            f"The splits hold out {some_of(twice)} more than once. Mend them, or train one --fold."
+        )
     for one in chosen:
         if not any(shop.examples[name].structures for name in one.train):
             raise InputError(

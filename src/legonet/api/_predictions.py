@@ -8,11 +8,13 @@ import numpy as np
 
 from legonet.core.image import Volume, bounding_box
 from legonet.core.specs import Card
+from legonet.engine.layout import working_axes
 
 if TYPE_CHECKING:
     from legonet.engine.infer import Prediction
 
 CASES_FILE = "cases.csv"
+_PLANES = ("sagittal", "coronal", "axial")
 _UNLIKE = 1.25  # how far past the training cases' range a volume or spacing may lie unflagged
 
 
@@ -36,7 +38,11 @@ def case_row(card: Card, scan: Volume, prediction: Prediction) -> dict[str, Any]
     spacing_likeness = min(_likeness(mm, known) for mm, known in spacings)
     if spacing_likeness < 1:
         flags.append("spacing unlike any in training")
-    other_modality = scan.modality not in (None, card.modalities[0])
+    across = working_axes(scan.grid, card.plan.passes[-1].grid)[0]
+    if card.slice_planes and across not in card.slice_planes:
+        flags.append(f"{_PLANES[across]} slices, unlike any in training")
+        spacing_likeness = 0
+    other_modality = not card.modalities_guessed and scan.modality not in (None, card.modalities[0])
     if other_modality:
         flags.append(f"a {scan.modality} scan, but the model learnt from {card.modalities[0]}")
     quality = prediction.confidence * np.mean(list(likeness.values()) or [1]) * (1 + spacing_likeness) / 2

@@ -42,7 +42,7 @@ T = TypeVar("T")
 Folds = Mapping[str, Sequence[Case]]  # the training cases of each
 
 PREVIEW_FILE = "preview.npy"
-_PACE_KNOWN_S = 3
+_PACE_KNOWN_S, _PACE_KNOWN_CASES = 3, 12
 
 
 def once(work: Callable[[], T]) -> T:
@@ -82,7 +82,8 @@ class Workshop:
             so_far_s = self.clock.spent_s - started_s
             all_s = so_far_s / len(self.examples) * len(cases)
             # Do not read for minutes, only to say that there was no time.
-            if budget_s and so_far_s > max(_PACE_KNOWN_S, budget_s / 10) and all_s > 2 * budget_s:
+            pace_known = so_far_s > _PACE_KNOWN_S and len(self.examples) >= _PACE_KNOWN_CASES
+            if budget_s and pace_known and all_s > 1.2 * budget_s:
                 raise too_short(budget_s, started_s + 3 * all_s)
 
         yield keep
@@ -163,6 +164,8 @@ class Workshop:
             seen=seen.adding(self.identities(cases)),
             volume_range_ml=cohort.volume_range_ml,
             spacing_range_mm=cohort.spacing_range_mm,
+            slice_planes=cohort.slice_planes(plan.passes[-1].grid),
+            modalities_guessed=not all(cohort.stated_modalities[: len(cohort.modalities)]),
             versions={"legonet": legonet.__version__} | {name: version(name) for name in ("torch", "numpy")},
         )
 

@@ -116,6 +116,7 @@ def train(
         "--splits": file_digest(Path(str(splits))) if in_file else digest(splits or dataset.splits),
         "--test": test_share or sorted(test_ids),
         "--label": list(labels),
+        "dataset.json": [dataset.declared, dataset.modalities],
         "first stage": None if first is None else model_key(Path(first)),
     }
     with open_workshop(out, "train", settings, request, parent, clock) as shop:

@@ -118,7 +118,7 @@ class Member:
     intensities: tuple[tuple[float, ...], ...]  # for each channel: low, high, shift, scale
     # Labels that are cut down to their main part, each with the widest gap in it that is forgiven.
     main_part_gap_mm: Mapping[int, float] = field(default_factory=dict)
-    steps: int = 0
+    steps: int = 0  # of the last pass
     best_epoch: float | None = None  # where an inner split chose the weights
 
 
@@ -152,6 +152,8 @@ class Card:
     # The least and the most among the training cases, to tell when a new scan is unlike them.
     volume_range_ml: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
     spacing_range_mm: tuple[tuple[float, ...], ...] = ()  # of the finest, middle and coarsest axis
+    slice_planes: tuple[int, ...] = ()  # the patient axes across the slices, where the network follows those
+    modalities_guessed: bool = False  # from the values, since the files did not say
     versions: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -53,7 +53,11 @@ def _retone(image: Tensor, tone: Tensor, augment: Augment) -> Tensor:
 
 
 def make_batch(
-    draw: Mapping[str, Tensor], warped: Sequence[int] | None, spec: Pass, augment: Augment
+    draw: Mapping[str, Tensor],
+    warped: Sequence[int] | None,
+    spec: Pass,
+    augment: Augment,
+    device: torch.device,
 ) -> Batch:
     """Warp the samples in `warped`, normalise, and vary the intensities.
 
@@ -78,4 +82,5 @@ def make_batch(
         image = to_slices(image)
         target = None if target is None else target.flatten(0, 1)
         drawn = None if drawn is None else drawn.repeat_interleave(spec.patch[0], dim=0)
-    return Batch(image=channels_last(image), target=target, drawn=drawn)
+    target, drawn = (None if part is None else part.to(device) for part in (target, drawn))
+    return Batch(image=channels_last(image.to(device)), target=target, drawn=drawn)

@@ -2,22 +2,23 @@
 
 import itertools
 import shutil
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from legonet.core.image import Box, Mask, Volume, bounding_box
 from legonet.core.specs import Pass
 from legonet.engine.anatomy import Structure, describe_structures
+from legonet.engine.device import free_memory_bytes
 from legonet.engine.intensity import background, sample_voxels
 from legonet.engine.layout import WHOLE, Layout
 from legonet.engine.resize import resize_classes, resize_image
@@ -25,6 +26,21 @@ from legonet.engine.resize import resize_classes, resize_image
 MEMORY_BYTES = 1 << 30
 _POINTS = 512  # kept for each label of each case, to place patches on
 _LABELLED_VOXELS = 4096
+_OPEN_FILES = (65_536, 10_240)  # elsewhere, and the most that macOS allows
+
+
+@cache
+def _allow_many_open_files() -> None:
+    """Each mapped array holds a file open, and the usual limit is 256 on macOS and 1,024 on Linux."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _OPEN_FILES[sys.platform == "darwin"]
+        if 0 <= soft < most:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard)
+            )
 
 
 class Shelf:
@@ -32,7 +48,7 @@ class Shelf:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._names, self._lock = folder, itertools.count(), threading.Lock()
-        self.room_bytes = min(MEMORY_BYTES, psutil.virtual_memory().available // 4)
+        self.room_bytes = min(MEMORY_BYTES, free_memory_bytes() // 4)
 
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
         with self._lock:
@@ -41,6 +57,7 @@ class Shelf:
                 return array
             path = self._folder / f"{next(self._names)}.npy"
         self._folder.mkdir(exist_ok=True)
+        _allow_many_open_files()
         np.save(path, array)
         return np.asarray(np.load(path, mmap_mode="r"))
 
@@ -123,7 +140,7 @@ def make_item(example: Example, spec: Pass, labels: Sequence[int], shelf: Shelf,
         classes = resize_classes(classes, layout.to_working(mask=True), any_part=spec.locates)
         drawn = np.array([label not in example.mask.undrawn for label in labels])
         if spec.locates:
-            classes, drawn = (classes > 0).astype(np.uint8), np.array([drawn.all()])
+            classes, drawn = (classes > 0).astype(np.uint8), np.array([drawn.any()])
         classes = shelf.keep(classes)
     return Item(
         example=example, layout=layout, image=shelf.keep(image), fill=fill, classes=classes, drawn=drawn

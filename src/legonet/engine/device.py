@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -23,6 +24,7 @@ Module = TypeVar("Module", bound=nn.Module)
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _MIB = 1 << 20
+_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -56,8 +58,16 @@ def describe(device: torch.device) -> str:
     return "an Apple GPU" if device.type == "mps" else f"{threads} CPU core{'s' * (threads > 1)}"
 
 
+def free_memory_bytes() -> int:
+    """Of main memory, within a container's limit."""
+    free = int(psutil.virtual_memory().available)
+    if _MEMORY_LIMIT.is_file() and (limit := _MEMORY_LIMIT.read_text().strip()) != "max":
+        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
+    return free
+
+
 def free_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory_bytes()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

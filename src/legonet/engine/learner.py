@@ -78,11 +78,13 @@ class Learner:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _upload(self, draw: Draw) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(array).to(self._device) for name, array in draw.arrays.items()}
+        # Apple's GPUs lack some of the warps' kernels, so there the batch is made on the CPU.
+        device = torch.device("cpu") if self._device.type == "mps" else self._device
+        return {name: torch.from_numpy(array).to(device) for name, array in draw.arrays.items()}
 
     def batch(self, sampler: Sampler, step: int) -> Batch:
         draw = sampler.draw(step)
-        return make_batch(self._upload(draw), draw.warped, self._spec, self._augment)
+        return make_batch(self._upload(draw), draw.warped, self._spec, self._augment, self._device)
 
     def loss(self, batch: Batch) -> Tensor:
         with autocast(self._device, self._precision):
@@ -104,7 +106,7 @@ class Learner:
         return (views if views.ndim == 3 else views[:, views.shape[1] // 2]).float().cpu().numpy()
 
     def _learn(self, draw: Mapping[str, Tensor], warped: Sequence[int] | None) -> None:
-        loss = self.loss(make_batch(draw, warped, self._spec, self._augment))
+        loss = self.loss(make_batch(draw, warped, self._spec, self._augment, self._device))
         loss.backward()
         if self.shares_gradients:
             ranks.average(self._updater.every_gradient())

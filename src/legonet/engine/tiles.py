@@ -17,6 +17,7 @@ _OVERLAP = 0.25  # at least
 # An axis up to this much longer than the patch is taken whole, which spares a second tile. Only a local
 # network can stand much more: norms over a whole tile are thrown by one unlike the training patches.
 _STRETCH, _LOCAL_STRETCH = 1.25, {2: 4, 3: 1.6}
+_YIELDED_VALUES = 1 << 24
 _BATCH_VOXELS = {"cpu": 200_000, "cuda": 4_000_000, "mps": 1_000_000}
 
 
@@ -112,4 +113,9 @@ def tiled_slabs(
         if unfinished is not None:
             slab[:, : unfinished.shape[1]] += unfinished
         unfinished = slab[:, following - place_d.start :].clone()
-        yield slab[:, : following - place_d.start]
+        finished = slab[:, : following - place_d.start]
+        # Copies of a few slices, so that nobody holds on to this slab while the next is filled.
+        yield from (
+            part.clone() for part in finished.split(max(1, _YIELDED_VALUES // slab[:, 0].numel()), dim=1)
+        )
+        del finished

@@ -188,9 +188,10 @@ class Training:
         spec, items = self.plan.passes[0], self._items_for(trained, trained.fold.inner, 0)
         sampler = make_sampler(items, trained.member.intensities, replace(spec, augments=(Augment(),)), 0, 0)
         learner.network.eval()
-        torch.default_generator.manual_seed(0)  # the same corruption every time
-        steps = range(min(len(items), _VALIDATION_BATCHES))
-        return -sum(float(learner.loss(learner.batch(sampler, step))) for step in steps)
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(0)  # the same corruption every time
+            steps = range(min(len(items), _VALIDATION_BATCHES))
+            return -sum(float(learner.loss(learner.batch(sampler, step))) for step in steps)
 
     def _train_pass(self, group: Sequence[Trained], index: int, group_share: float, advance: Advance) -> None:
         spec = self.plan.passes[index]
@@ -221,7 +222,9 @@ class Training:
             for trained, learner in zip(group, learners, strict=True):
                 trained.preview = learner.preview(self.plan.task) if self.plan.task else None
                 name, stage_name = trained.member.name, "locate" if spec.locates else stage.name
-                steps = trained.member.steps + standing.stopped.get(name, standing.step)
+                steps = trained.member.steps + (
+                    0 if spec.locates else standing.stopped.get(name, standing.step)
+                )
                 best_epoch = standing.best[name][1] if name in standing.best else None
                 trained.member = replace(trained.member, steps=steps, best_epoch=best_epoch)
                 trained.curve += [

@@ -80,31 +80,46 @@ def _training(card: Card, spec: Pass, curve: pd.DataFrame) -> str:
     )
     steps = sorted(member.steps for member in card.members)
     length = f"{steps[0]:,}" if steps[0] == steps[-1] else f"{steps[0]:,} to {steps[-1]:,}"
-    seconds = curve.groupby(["fold", "stage"])["seconds"].max().groupby("fold").sum().mean()
+    seconds = (
+        curve[curve["stage"] != "locate"]
+        .groupby(["fold", "stage"])["seconds"]
+        .max()
+        .groupby("fold")
+        .sum()
+        .mean()
+    )
     stages = f", in {len(spec.stages)} stages," if len(spec.stages) > 1 else ""
     return (
-        f"It was trained{stages} for {length} steps ({seconds:,.0f} s{' a fold' * (len(steps) > 1)} on "
+        f"The network was trained{stages} for {length} steps ({seconds:,.0f} "
+        f"s{' a fold' * (len(steps) > 1)} on "
         f"{plan.device}, {plan.precision}, seed {plan.seed}) on batches of {spec.batch} × "
         f"{_sides([side for side in spec.patch if side > 1])} voxels, with {_listed(list(losses))} and "
         f"{_OPTIMISERS[optimiser.name]} at a rate of {optimiser.rate:g}, {_SCHEDULES[optimiser.schedule]}."
     )
 
 
+def _clean_up(card: Card) -> str:
+    gaps = [member.main_part_gap_mm for member in card.members]
+    if not (cleaned := [name for label, name in card.labels.items() if any(label in own for own in gaps)]):
+        return "Predictions were not cleaned up."
+    widest_mm = max(gap_mm for own in gaps for gap_mm in own.values())
+    bridged = f" (for slender ones, with parts up to {widest_mm:.0f} mm from it)" if widest_mm else ""
+    where = "" if all(own.keys() == gaps[0].keys() for own in gaps) else ", in some or all folds,"
+    return (
+        f"Predictions of {_listed(cleaned)} were{where} cut down to their largest connected part{bridged}, "
+        "a choice made from the training masks alone."
+    )
+
+
 def _evaluation(card: Card, sample: Sample, summary: Mapping[str, Any]) -> list[str]:
-    cleaned = [card.labels[n] for n in card.labels if all(n in one.main_part_gap_mm for one in card.members)]
-    sentences = [
-        f"Predictions of {_listed(cleaned)} were cut down to their main connected part, a choice made from "
-        "the training masks alone."
-        if cleaned
-        else "No clean-up was applied to every fold's predictions."
-        if any(member.main_part_gap_mm for member in card.members)
-        else "Predictions were not cleaned up."
-    ]
-    if any(fold["fold"] != "test" for fold in summary["folds"]):
+    sentences = ["Predictions were averaged over mirror images."] if card.plan.passes[-1].mirror else []
+    sentences.append(_clean_up(card))
+    if any(fold["fold"] not in ("test", "not given") for fold in summary["folds"]):
         which = "each" if len(card.members) == sample.fold_count else "one"
+        held_out = f"Patients were divided into {sample.fold_count} folds, {which} of which was held out"
         sentences.append(
-            f"Patients were divided into {sample.fold_count} folds, {which} of which was held out and "
-            f"scored on the scans' own grids ({count(summary['cases'], 'scan')})."
+            f"{held_out if sample.fold_count > 1 else 'Some patients were held out'} and scored on the "
+            f"scans' own grids ({count(summary['cases'], 'scan')})."
         )
     if sample.test_cases:
         sentences.append(f"A separate test set of {count(sample.test_cases, 'scan')} was scored once.")
@@ -119,9 +134,10 @@ def training_story(
     spec = card.plan.passes[-1]
     aim = f"to segment {_listed(list(card.labels.values()))}" if card.labels else "without labels"
     options = ", ".join(f"{name} {value}" for name, value in spec.options.items() if value is not None)
+    kind = "" if card.modalities_guessed else f"{_listed(card.modalities)} "
     sentences = [
         f"A {spec.dims}D network ({spec.network}: {catalog.method(spec.network).source}; {options}) was "
-        f"trained {aim} on {count(sample.cases, _listed(card.modalities) + ' scan')} of "
+        f"trained {aim} on {count(sample.cases, kind + 'scan')} of "
         f"{count(sample.patients, 'patient')}, with legonet {card.versions['legonet']} and PyTorch "
         f"{card.versions['torch']}.",
         _preparation(card, spec),

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, prod
+from math import ceil
 
 import numpy as np
 
@@ -82,7 +82,8 @@ class _Candidate:
             voxels_computed(Layout(one.scan.grid, passes[0].grid).grid.shape, passes[0])
             for one in load.to_predict
         )
-        voxels += (len(passes) - 1) * len(load.to_predict) * 8 * prod(passes[-1].patch)
+        if self.design.region:
+            voxels += len(load.to_predict) * voxels_computed(self.design.region, passes[-1])
         predicting_s = voxels * seconds_per_voxel(passes[-1], self.step_s)
         return predicting_s + len(load.to_predict) * _SCORING_READS * load.reading_s + _REPORT_S
 

@@ -92,7 +92,8 @@ class AutoRecipe:
             reasons.append(
                 Reason(setting="Intensities", value=NORMALISATIONS[kind], why=f"read as {modality}")
             )
-        return Design(passes=(*passes, last), reasons=tuple(reasons))
+        region = tuple(np.ceil(fine.size_voxels).astype(int).tolist()) if coarse else ()
+        return Design(passes=(*passes, last), reasons=tuple(reasons), region=region)
 
     def _normalise(self) -> tuple[str, ...]:
         stated = self.request.settings.get("normalise")

@@ -17,7 +17,7 @@ from legonet.engine.layout import Layout
 
 AXIS_NAMES = ("left-right", "back-front", "foot-head")
 _SIDE_IN_NAME = re.compile(r"left|right|(?<![a-z])(l|r|lt|rt|li|re|lima|rima)(?![a-z])", re.IGNORECASE)
-_MOSTLY = 0.8
+_MOSTLY, _EACH_SIDE = 0.8, 0.35  # shares of the cases
 
 
 def _consistent(offsets_mm: NDArray[Any], extents_mm: NDArray[Any]) -> NDArray[Any]:
@@ -53,14 +53,20 @@ class Cohort:
 
     @property
     def volume_range_ml(self) -> dict[int, tuple[float, ...]]:
-        cases = [example.structures for example in self.examples]
-        volumes = {n: [case[n].volume_ml if n in case else 0.0 for case in cases] for n in self.labels}
-        return {label: (min(own), max(own)) for label, own in volumes.items()}
+        ranges: dict[int, tuple[float, ...]] = {}
+        for label in self.labels:
+            drawn = [one.structures for one in self.examples if one.mask and label not in one.mask.undrawn]
+            volumes = [case[label].volume_ml if label in case else 0.0 for case in drawn]
+            ranges[label] = min(volumes, default=0), max(volumes, default=0)
+        return ranges
 
     @property
     def spacing_range_mm(self) -> tuple[tuple[float, ...], ...]:
         spacings = np.sort([example.scan.grid.spacing_mm for example in self.examples], axis=1)
         return tuple((float(along.min()), float(along.max())) for along in spacings.T)
+
+    def slice_planes(self, grid: WorkingGrid) -> tuple[int, ...]:
+        return tuple(sorted({layout.axes[0] for layout in self.layouts(grid)})) if grid.follow_slices else ()
 
     def layouts(self, grid: WorkingGrid) -> list[Layout]:
         return [Layout(example.scan.grid, grid) for example in self.examples]
@@ -79,6 +85,14 @@ class Cohort:
             ]
         ).reshape(len(self.examples), len(names), 2, 3)
         middles, extents, reasons = boxes[:, :, 0], boxes[:, :, 1], {}
+        # The scan's middle need not be the patient's, so it takes evidence that sides do not matter.
+        sideways = middles[..., 0] / extents[..., 0]
+        spans, left, right = (
+            side.sum(axis=0) / np.maximum(np.isfinite(sideways).sum(axis=0), 1)
+            for side in (np.abs(sideways) < 0.5, sideways <= -0.5, sideways >= 0.5)
+        )
+        for label in np.flatnonzero((spans < _MOSTLY) & (np.minimum(left, right) < _EACH_SIDE)).tolist():
+            reasons[0] = f"{names[label]} may belong to one side"
         for label, axis in np.argwhere(_consistent(middles, extents)):
             reasons[int(axis)] = f"{names[label]} keeps to one side"
         for label, name in enumerate(names):

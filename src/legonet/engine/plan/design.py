@@ -21,6 +21,7 @@ _JOINT_ALPHA = 10  # the airway paper's Dice and reconstruction terms start equa
 class Design:
     passes: tuple[Pass, ...]
     reasons: tuple[Reason, ...]
+    region: tuple[int, ...] = ()  # the usual voxels of the last pass, where another locates them
     steps_wanted: int = 0  # it is better than the design before it only with so many
 
 

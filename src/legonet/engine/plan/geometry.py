@@ -92,8 +92,8 @@ def _choose_dims(spacing_mm: NDArray[Any], slices: float, stated: int | None) ->
     if slices < 4:
         return 2, "the scans are only a slice or so deep"
     if ratio >= _THICK:
-        return 2, f"slices are {ratio:.1f} times as far apart as pixels"
-    return 3, "voxels are nearly as deep as they are wide"
+        return 2, f"at the working spacing, slices are {ratio:.1f} pixels apart"
+    return 3, f"at the working spacing, slices are only {ratio:.1f} pixels apart"
 
 
 def choose_geometry(cohort: Cohort, stated_dims: int | None, settings: Options, scale: float) -> Geometry:
