@@ -188,3 +188,8 @@ def test_a_scan_sliced_in_another_plane_is_flagged(tmp_path):
     run = legonet.train(blobs(2, shape=(32, 32, 4), spacing=(1, 1, 5)), out=tmp_path, steps=1)
     cases = legonet.predict(run, {"coronal": blob(0, (32, 4, 32), (1, 5, 1))[0]}).cases
     assert "coronal slices" in cases["flags"][0]
+
+
+def test_batch_norms_settle_for_the_last_fifth_of_a_strongly_augmented_run(tmp_path):
+    run = legonet.train(blobs(2), out=tmp_path, steps=10, options={"augment": 3})
+    assert load_file(run.out / "weights.safetensors")["0.0.stem.1.num_batches_tracked"] == 8

@@ -271,3 +271,9 @@ def test_left_and_right_are_never_swapped(tmp_path, monkeypatch, names):
     # The last working axis runs to the patient's right.
     assert len(targets) == 100
     assert all(np.argwhere(target.numpy() == 1)[:, 2].mean() < 16 for target in targets)
+
+
+def test_dicom_masks_for_nifti_scans_are_refused_before_any_work(trained, tmp_path):
+    with pytest.raises(InputError, match="DICOM"):
+        legonet.predict(trained[1], trained[0] / "images", format="seg", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

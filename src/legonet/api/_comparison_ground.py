@@ -13,9 +13,10 @@ import pandas as pd
 
 from legonet.api._comparison_tasks import Task, with_needs
 from legonet.api._held_out import Division, Scorer, divide
+from legonet.api._labelled import read_checked
 from legonet.api._runs import SUMMARY_FILE
+from legonet.api._saved import write_private_key
 from legonet.api._workshop import Workshop
-from legonet.api.train import _read
 from legonet.core import catalog
 from legonet.core.durations import Clock, spell_duration
 from legonet.core.errors import InputError
@@ -110,7 +111,7 @@ class Survey:
         cls, shop: Workshop, dataset: Dataset, inits: Sequence[PathLike | None], **how_to_divide: Any
     ) -> Survey:
         """Read and check every case, and make the folds, which must not depend on the starting model."""
-        dataset = _read(shop, dataset)
+        dataset = read_checked(shop, dataset)
         parents = (load_model(Path(init)) if init else None for init in inits)
         division, *others = (divide(replace(shop, parent=one), dataset, **how_to_divide) for one in parents)
         if any((other.folds, other.test) != (division.folds, division.test) for other in others):
@@ -191,5 +192,5 @@ def score_test_set(shop: Workshop, dataset: Dataset, division: Division, run: Pa
         for case in cases:
             scan = load_scan(case)
             keep(case, scan, load_mask(case, dataset, scan))
-    shop.write_private_key(cases)
+    write_private_key(shop.folder, cases)
     return Scorer(shop, load_model(run), division).test("test/")

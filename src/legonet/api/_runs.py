@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,8 +26,7 @@ from legonet.engine.plan.request import (
     require_buildable,
     split_options,
 )
-
-PathLike = str | os.PathLike[str]
+from legonet.io.sources import PathLike
 
 DEFAULT_BUDGET = "10m"
 SUMMARY_FILE, REPORT_FILE, CURVE_FILE = "summary.json", "report.html", "curve.csv"

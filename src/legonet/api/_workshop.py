@@ -20,7 +20,7 @@ import pandas as pd
 
 import legonet
 from legonet.api._fold_jobs import Elsewhere, training_fold
-from legonet.api._runs import CURVE_FILE, REPORT_FILE, SUMMARY_FILE, PathLike, Run, open_run
+from legonet.api._runs import CURVE_FILE, REPORT_FILE, SUMMARY_FILE, Run, open_run
 from legonet.core.durations import Clock
 from legonet.core.files import OutputFolder, digest, output_folder, write_atomically
 from legonet.core.image import Mask, Volume
@@ -35,7 +35,8 @@ from legonet.engine.plan import Workload, make_plan, too_short
 from legonet.engine.plan.cohort import Cohort
 from legonet.engine.plan.request import Request
 from legonet.engine.training import Trained, Training
-from legonet.io.cases import Case, patient_identity, private_key
+from legonet.io.cases import Case, patient_identity
+from legonet.io.sources import PathLike
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -91,10 +92,6 @@ class Workshop:
 
     def identities(self, cases: Sequence[Case]) -> list[str | None]:
         return [key for case in cases for key in (patient_identity(case), self.voxel_keys.get(case.id))]
-
-    def write_private_key(self, cases: Sequence[Case]) -> None:
-        if (key := private_key(cases)) is not None:
-            self.folder.write("key.csv", to_csv(key))
 
     def _plan(self, cohort: Cohort, folds: Folds, to_predict: Sequence[Case], workers: int) -> Plan:
         """A resumed run keeps its plan, since another timed trial might choose another."""

@@ -18,8 +18,8 @@ from legonet.api._comparison_runs import Failure, Heat, read_runs, require_same_
 from legonet.api._comparison_tasks import Length, Programme, Task, with_needs
 from legonet.api._comparison_training import Trainer
 from legonet.api._held_out import Division
+from legonet.api._labelled import as_share, find_with_test
 from legonet.api._runs import DEFAULT_BUDGET
-from legonet.api.train import _as_share, _find_with_test
 from legonet.core import catalog
 from legonet.core.durations import parse_duration
 from legonet.core.errors import InputError
@@ -106,10 +106,8 @@ def compare(
     lengths = ("budget", "steps", "epochs") if given.keys() & {"budget", "steps", "epochs"} else ()
     chosen = {name: value for name, value in design.defaults.items() if name not in lengths} | given
     programme, pairs = _programme(design, chosen, stated, options_win=study is not None)
-    test_share = _as_share(chosen.get("test"))
-    dataset, test_ids = _find_with_test(
-        sources[0], None if test_share else chosen.get("test"), series, labels
-    )
+    test_share = as_share(chosen.get("test"))
+    dataset, test_ids = find_with_test(sources[0], None if test_share else chosen.get("test"), series, labels)
     ground = Ground(
         out=Path(out),
         data=sources[0],

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from legonet.api._runs import CURVE_FILE, REPORT_FILE, PathLike, Run
+from legonet.api._runs import CURVE_FILE, REPORT_FILE, Run
 from legonet.api.evaluate import Evaluation, evaluate
 from legonet.api.measure import measure_cohort
 from legonet.api.predict import predict
@@ -24,6 +24,7 @@ from legonet.core.tables import from_csv
 from legonet.core.threads import in_threads
 from legonet.io import read_mask, read_scan, write_mask, write_scan
 from legonet.io.phantom import airway_phantom, artery_phantom
+from legonet.io.sources import PathLike
 from legonet.report.accuracy import Section, accuracy_report
 from legonet.report.measurements import profile_figure
 from legonet.report.story import Sample, training_story

@@ -31,6 +31,7 @@ from legonet.engine.workers import open_workers
 from legonet.io import MASK_FORMATS
 from legonet.io.cases import Case, find_scans, private_key
 from legonet.io.dataset import some_of
+from legonet.io.writing import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +162,7 @@ def predict(
     if device.lower() != "auto" and executor.name not in ("ray", "slurm"):  # whose devices are elsewhere
         choose_device(device)
     cases = find_scans(scans, series=series, channels=len(loaded.card.modalities))
+    require_writable(extension, (case.scans[0] for case in cases))
     on_disk = ModelOnDisk(Path(model).absolute(), model_key(Path(model)), device)
     settings = {"model": on_disk.key, "--format": extension, "--series": series}
     with nullcontext() if out is None else output_folder(out, "predict", settings) as folder:

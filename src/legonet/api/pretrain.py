@@ -13,11 +13,11 @@ import pandas as pd
 
 from legonet.api._runs import (
     REPORT_FILE,
-    PathLike,
     Run,
     read_request,
     request_settings,
 )
+from legonet.api._saved import write_private_key
 from legonet.api._workshop import PREVIEW_FILE, Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError, require_choice
@@ -30,6 +30,7 @@ from legonet.engine.model import Model
 from legonet.engine.plan.request import TASKS
 from legonet.io.cases import Case, find_data, find_scans, input_key, load_scan, patient_identity, voxel_key
 from legonet.io.dataset import Problem, counted, raise_errors
+from legonet.io.sources import PathLike
 from legonet.report.pretraining import pretraining_report
 from legonet.report.story import Sample, training_story
 
@@ -96,7 +97,7 @@ def pretrain(
 
 
 def _report(shop: Workshop, model: Model, curve: pd.DataFrame, cases: Sequence[Case]) -> Run:
-    shop.write_private_key(cases)
+    write_private_key(shop.folder, cases)
     task, patients = model.card.plan.task, len({case.patient for case in cases})
     story = training_story(
         model.card, curve, Sample(cases=len(cases), patients=patients, parent=shop.request.parent), {}

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,14 @@ import pandas as pd
 from legonet.analysis.summary import summarise
 from legonet.api._fold_jobs import Elsewhere
 from legonet.api._held_out import Division, Scorer, divide
+from legonet.api._labelled import as_share, find_with_test, read_checked
 from legonet.api._runs import (
     REPORT_FILE,
-    PathLike,
     Run,
     read_request,
     request_settings,
 )
+from legonet.api._saved import write_private_key
 from legonet.api._workshop import Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError
@@ -32,14 +32,13 @@ from legonet.core.tables import to_csv
 from legonet.engine import ranks
 from legonet.engine.model import Model, load_model, model_key
 from legonet.engine.workers import open_workers
-from legonet.io.cases import Dataset, find_data, input_key
-from legonet.io.checks import check_data
+from legonet.io.cases import input_key
 from legonet.io.dataset import some_of
 from legonet.io.folds import Splits
+from legonet.io.sources import PathLike
 from legonet.report.accuracy import Section, accuracy_report, result_sentence
 from legonet.report.story import Sample, training_story
 
-log = logging.getLogger(__name__)
 FOLDS_FILE = "splits.json"
 
 
@@ -106,8 +105,8 @@ def train(
         device=device,
         init=init,
     )
-    test_share = _as_share(test)
-    dataset, test_ids = _find_with_test(data, None if test_share is not None else test, series, labels)
+    test_share = as_share(test)
+    dataset, test_ids = find_with_test(data, None if test_share is not None else test, series, labels)
     in_file = isinstance(splits, str | Path) and Path(splits).is_file()
     settings = request_settings(request, init) | {
         "data": digest([(c.id, c.patient, c.site, c.corrected, input_key(c)) for c in dataset.cases]),
@@ -122,7 +121,7 @@ def train(
     with open_workshop(out, "train", settings, request, parent, clock) as shop:
         if run := shop.finished():
             return run
-        dataset = _read(shop, dataset)
+        dataset = read_checked(shop, dataset)
         division = divide(
             shop,
             dataset,
@@ -154,53 +153,6 @@ def train(
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given).resolve()
-
-
-def _as_share(test: Any) -> float | None:
-    text = str(test).strip() if isinstance(test, str | float | int) else ""
-    number = text.removesuffix("%").replace(",", ".")
-    if not number.replace(".", "", 1).isdecimal() or Path(text).exists():
-        return None
-    return float(number) / (100 if text.endswith("%") else 1)
-
-
-def _find_with_test(
-    data: Any, test: Any, series: str | None, labels: Sequence[str]
-) -> tuple[Dataset, set[str]]:
-    """Test cases join the data set, so that they get its checks, its label numbers and its patients."""
-    dataset = find_data(data, series=series, labels=labels)
-    if test is None:
-        return dataset, set()
-    extra, taken = (
-        find_data(test, series=series, labels=labels),
-        {case.id.casefold() for case in dataset.cases},
-    )
-    if dataset.declared and extra.declared and not extra.declared.items() <= dataset.declared.items():
-        raise InputError(
-            f"The test set numbers its labels {extra.declared}, and the data {dataset.declared}. "
-            "Give both the same numbers and names in dataset.json."
-        )
-    patients = {case.identity: case.patient for case in dataset.cases if case.identity}
-    cases = [
-        replace(
-            case,
-            id=f"test-{case.id}" if case.id.casefold() in taken else case.id,
-            patient=patients.get(case.identity or "", f"test-{case.patient}"),
-        )
-        for case in extra.cases
-    ]
-    joined = replace(dataset, cases=dataset.cases + cases, problems=dataset.problems + extra.problems)
-    return joined, {case.id for case in cases}
-
-
-def _read(shop: Workshop, dataset: Dataset) -> Dataset:
-    with shop.reading(dataset.cases) as keep:
-        checked = check_data(dataset, visit=keep)
-    checked.log()
-    checked.raise_errors()
-    log.info(checked.dataset.grouping)
-    shop.voxel_keys = checked.voxel_keys
-    return checked.dataset
 
 
 def _first_stage(folder: Path, division: Division) -> Model:
@@ -244,7 +196,7 @@ def _test_section(summary: dict[str, Any]) -> Section:
 
 def _score_and_report(shop: Workshop, model: Model, curve: pd.DataFrame, division: Division) -> Run:
     scorer, folder, extra = Scorer(shop, model, division), shop.folder, []
-    shop.write_private_key(list(division.cases.values()))
+    write_private_key(folder, division.cases.values())
     folder.write(FOLDS_FILE, json.dumps([asdict(one) for one in division.folds]))
     scores = scorer.validation()
     validated = not scores.empty

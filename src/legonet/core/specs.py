@@ -49,6 +49,9 @@ class Optimiser:
     schedule: str  # "linear", "cosine-restarts" or "polynomial"
     epochs: int | None = None  # the length of a paper's schedule
     patience: int | None = None  # epochs without a gain on an inner split before stopping
+    settle_norms_from: float | None = (
+        None  # the share of a stage after which batch norms act as at prediction
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

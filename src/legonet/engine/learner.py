@@ -57,6 +57,7 @@ class Learner:
         self._updater = Updater(learnt, spec.optimiser, precision)
         self._rate, self._loss_sum = torch.zeros((), device=device), torch.zeros((), device=device)
         self._steps_summed = self._steps_taken = 0
+        self._settle_from = spec.optimiser.settle_norms_from
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._replayable = device.type == "cuda" and all(part.replayable for part in objectives.values())
         self._replayable &= ranks.count() == 1
@@ -145,7 +146,16 @@ class Learner:
         self._parts.zero_grad()
         self._spec, self.sampler, self._graph, self._steps_taken = spec, self.sampler.resized(spec), None, 0
 
+    def _settle_norms(self) -> None:
+        """Two samples give other statistics than all do, so the network ends by learning with the latter."""
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
+                layer.eval()
+        self._settle_from, self._graph, self._steps_taken = None, None, 0
+
     def _step(self, number: int, done: float) -> None:
+        if self._settle_from is not None and done >= self._settle_from:
+            self._settle_norms()
         draw = self.sampler.draw(number)
         torch.default_generator.manual_seed(self._seed + 1 + number)  # for noise, dropout and corruption
         with self._on_stream():

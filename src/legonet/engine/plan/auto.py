@@ -29,6 +29,7 @@ _NORMALISE = {"CT": "ct", "PET": "pet"}
 _SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
 _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
+_SETTLE_NORMS_FROM = 0.8  # under strong augmentation, where batches differ most from one another
 # The epochs and steps from which the second and third levels of augmentation pay.
 _LENGTH_FOR_LEVEL = ((25, 400), (60, 1000))
 _MIRRORED_VOXELS = (
@@ -150,7 +151,10 @@ class AutoRecipe:
             augment = self._augment(level, spec.dims, spec.grid.follow_slices, () if spec.locates else flips)
             voxels = np.median([prod(layout.grid.shape) for layout in self.cohort.layouts(spec.grid)])
             mirror = augment.flips if voxels * 2 ** len(augment.flips) <= _MIRRORED_VOXELS else ()
-            passes.append(replace(spec, augments=(augment,) * len(spec.stages), mirror=mirror))
+            optimiser = replace(spec.optimiser, settle_norms_from=_SETTLE_NORMS_FROM if level == 3 else None)
+            passes.append(
+                replace(spec, augments=(augment,) * len(spec.stages), mirror=mirror, optimiser=optimiser)
+            )
         why_level = (
             "as you asked" if "augment" in settings else f"there is time for about {epochs:.3g} epochs"
         )

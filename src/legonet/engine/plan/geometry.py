@@ -88,7 +88,7 @@ def _spacing_to_fit(
 def _choose_dims(spacing_mm: NDArray[Any], slices: float, stated: int | None) -> tuple[int, str]:
     ratio = spacing_mm[0] / spacing_mm[1:].max()
     if stated:
-        return stated, "the network's own, or as you asked"
+        return stated, "set by the network or an option"
     if slices < 4:
         return 2, "the scans are only a slice or so deep"
     if ratio >= _THICK:
