@@ -15,7 +15,7 @@ from legonet.engine.layout import Layout
 from legonet.engine.plan import Workload, make_plan
 from legonet.engine.plan.auto import AutoRecipe
 from legonet.engine.plan.cohort import Cohort
-from legonet.engine.plan.cost import count, seconds_per_step, seconds_per_voxel
+from legonet.engine.plan.cost import count, time_trial
 from legonet.engine.plan.paper import PaperRecipe
 from legonet.engine.plan.request import Request
 from legonet.engine.tiles import voxels_computed
@@ -35,7 +35,7 @@ def computing_seconds(request: Request, cohort: Cohort, load: Workload, shelf: S
     plan = make_plan(replace(request, epochs=1) if as_long_as_paper else request, cohort, load, shelf)
     spec, labels = plan.passes[-1], sorted(cohort.labels)
     example = cohort.examples[0] if labels else replace(cohort.examples[0], mask=None)
-    step_s = seconds_per_step(spec, example, labels, shelf, plan.precision, request.device)
+    pace = time_trial(spec, example, labels, shelf, plan.precision, request.device)
     slices = [layout.grid.shape[0] for layout in cohort.layouts(spec.grid)]
     epochs = request.epochs or (spec.optimiser.epochs or 0) * len(spec.stages)
     steps = request.steps or epochs * ceil(epoch_steps(spec, slices) * load.training_share)
@@ -43,7 +43,7 @@ def computing_seconds(request: Request, cohort: Cohort, load: Workload, shelf: S
     voxels = sum(
         voxels_computed(Layout(one.scan.grid, first.grid).grid.shape, first) for one in load.to_predict
     )
-    return steps * step_s * load.folds + voxels * seconds_per_voxel(spec, step_s)
+    return steps * pace.step_s * load.folds + voxels * pace.voxel_s
 
 
 @contextmanager

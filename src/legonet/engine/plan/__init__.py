@@ -18,10 +18,10 @@ from legonet.engine.layout import Layout
 from legonet.engine.plan.auto import AutoRecipe
 from legonet.engine.plan.cohort import Cohort
 from legonet.engine.plan.cost import (
+    Pace,
     count,
     require_memory,
-    seconds_per_step,
-    seconds_per_voxel,
+    time_trial,
     training_bytes,
 )
 from legonet.engine.plan.design import Design, Recipe
@@ -63,12 +63,10 @@ class _Candidate:
         return count(self.design.passes[-1], len(self.planner.cohort.labels))
 
     @cached_property
-    def step_s(self) -> float:
+    def pace(self) -> Pace:
         planner, labels = self.planner, sorted(self.planner.cohort.labels)
         spec, example = self.design.passes[-1], planner.cohort.examples[0]
-        return seconds_per_step(
-            spec, example, labels, planner.shelf, planner.precision, planner.request.device
-        )
+        return time_trial(spec, example, labels, planner.shelf, planner.precision, planner.request.device)
 
     @cached_property
     def epoch_steps(self) -> int:
@@ -84,7 +82,7 @@ class _Candidate:
         )
         if self.design.region:
             voxels += len(load.to_predict) * voxels_computed(self.design.region, passes[-1])
-        predicting_s = voxels * seconds_per_voxel(passes[-1], self.step_s)
+        predicting_s = voxels * self.pace.voxel_s
         return predicting_s + len(load.to_predict) * _SCORING_READS * load.reading_s + _REPORT_S
 
     @cached_property
@@ -101,7 +99,9 @@ class _Candidate:
         """For each fold, in the last pass."""
         request, spec = self.planner.request, self.design.passes[-1]
         if request.budget_s:
-            return (request.budget_s - self.overhead_s) * spec.share / self.planner.load.folds / self.step_s
+            return (
+                (request.budget_s - self.overhead_s) * spec.share / self.planner.load.folds / self.pace.step_s
+            )
         epochs = request.epochs or (spec.optimiser.epochs or 0) * len(spec.stages)
         return (request.steps or epochs * self.epoch_steps) * spec.share
 
@@ -135,7 +135,7 @@ class _Planner:
         best = next(candidates)
         require_memory(best.design.passes[-1], best.cost, self.precision, self.request.device)
         if self.request.budget_s and best.steps < (fewest := _FEWEST_STEPS[self.request.recipe]):
-            stepping_s = fewest * best.step_s * self.load.folds / best.design.passes[-1].share
+            stepping_s = fewest * best.pace.step_s * self.load.folds / best.design.passes[-1].share
             raise too_short(self.request.budget_s, best.overhead_s + stepping_s)
         for candidate in candidates:
             if not candidate.beats(best):
@@ -180,7 +180,7 @@ def make_plan(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) ->
     epochs = request.epochs
     if not (request.budget_s or request.steps or epochs):
         epochs = round(chosen.steps / chosen.epoch_steps)
-        duration = spell_duration(chosen.steps * chosen.step_s * load.folds)
+        duration = spell_duration(chosen.steps * chosen.pace.step_s * load.folds)
         log.info(
             f"The paper's {epochs} epochs will take up to about {duration} here. --budget compresses them."
         )

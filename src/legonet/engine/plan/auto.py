@@ -65,7 +65,10 @@ class AutoRecipe:
         )
         sizes = ({},) if stated or not request.method.sizes else request.method.sizes
         if request.budget_s and request.method.name != catalog.DEFAULT_METHOD:
-            yield self._design(sizes[0], _SMALL_SCALE)  # A costly network needs steps more than context.
+            # A costly network needs steps more than context. Slices have no context to spare.
+            small = self._design(sizes[0], _SMALL_SCALE)
+            if small.passes[-1].dims == 3:
+                yield small
         for size in sizes:
             yield self._design(size, 1)
         for scale in _LARGE_SCALES:

@@ -1,8 +1,9 @@
 """What a design costs: counted on the meta device, and timed in a short trial on the real one."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import torch
@@ -11,7 +12,7 @@ from legonet.core import catalog
 from legonet.core.errors import InputError
 from legonet.core.specs import Pass
 from legonet.engine.cache import Example, Shelf, make_item
-from legonet.engine.device import free_bytes, synchronise
+from legonet.engine.device import autocast, free_bytes, synchronise
 from legonet.engine.folds import fit_channels, make_learner
 from legonet.engine.model import network_of
 from legonet.nn.cost import Cost, measure_cost
@@ -19,6 +20,7 @@ from legonet.nn.cost import Cost, measure_cost
 _TRIAL_S, _TRIAL_STEPS = 0.4, 3
 _WARM_UP_STEPS = {"cpu": 1, "mps": 2, "cuda": 5}  # on CUDA, until the step is a graph
 _BYTES_PER_PARAMETER = 20  # weights, gradient, two moments and a checkpoint's copy
+_AROUND_FORWARD = 1.25  # prediction also cuts, normalises and blends its tiles
 _LONGEST_COUNTED = 128
 _GIB = 1 << 30
 
@@ -66,10 +68,16 @@ def require_memory(spec: Pass, cost: Cost, precision: str, device: torch.device)
     )
 
 
-def seconds_per_step(
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    step_s: float  # of training
+    voxel_s: float  # of prediction
+
+
+def time_trial(
     spec: Pass, example: Example, labels: Sequence[int], shelf: Shelf, precision: str, device: torch.device
-) -> float:
-    """Time real steps of the last stage, on one case."""
+) -> Pace:
+    """Time real steps of the last stage, and a forward pass, on one case."""
     # A corner of the scan that holds a patch is enough, and resampling all of a large one is not free.
     corner = tuple(slice(0, min(side, 160)) for side in example.scan.grid.shape)
     learner = make_learner(
@@ -83,18 +91,26 @@ def seconds_per_step(
         device=device,
         seed=0,
     )
+    image = learner.batch(learner.sampler, 0).image
+
+    @torch.no_grad()
+    def forward(_: int) -> None:
+        with autocast(device, precision):
+            learner.network(image)
+
+    step_s = _least_seconds(
+        partial(learner.step, done=0.5), _WARM_UP_STEPS[device.type], _TRIAL_STEPS, device
+    )
+    learner.network.eval()
+    forward_s = _least_seconds(forward, 1, 1, device)
+    return Pace(step_s=step_s, voxel_s=_AROUND_FORWARD * forward_s / (spec.batch * prod(spec.patch)))
+
+
+def _least_seconds(work: Callable[[int], None], warm_up: int, repeats: int, device: torch.device) -> float:
     times: list[float] = []
-    warm_up = _WARM_UP_STEPS[device.type]
-    for step in range(warm_up + _TRIAL_STEPS):
+    while len(times) < warm_up + repeats and sum(times[warm_up:]) < _TRIAL_S:
         started = time.monotonic()
-        learner.step(step, 0.5)
+        work(len(times))
         synchronise(device)
         times.append(time.monotonic() - started)
-        if sum(times[warm_up:]) > _TRIAL_S:
-            break
     return min(times)
-
-
-def seconds_per_voxel(spec: Pass, step_s: float) -> float:
-    """Of prediction: a forward pass with its softmax and blending is about a third of a training step."""
-    return step_s / 3 / (spec.batch * prod(spec.patch))
