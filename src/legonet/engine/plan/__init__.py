@@ -32,7 +32,7 @@ from legonet.nn.cost import Cost
 
 log = logging.getLogger(__name__)
 _FEWEST_STEPS = {"auto": 30, "paper": 3}
-_REPORT_S = 2.2  # with leaving Python
+_REPORT_S = 1.4
 _SCORING_READS = 2.5  # resampling, scoring and writing a case, in units of the time that it took to read
 _LARGEST_UNTIMED_GMACS = 20  # on a CPU, when no budget says how long is too long
 
