@@ -85,6 +85,14 @@ class Pass:
     margin_mm: float = 0.0  # around what it finds
     share: float = 1.0  # of the time or steps
 
+    @property
+    def spelt_options(self) -> str:
+        """As they would be typed."""
+        values = {
+            name: v if isinstance(v, list) else [v] for name, v in self.options.items() if v is not None
+        }
+        return " ".join(f"{name}={','.join(map(str, parts))}" for name, parts in values.items())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reason:

@@ -133,7 +133,7 @@ def training_story(
 ) -> TrainingStory:
     spec = card.plan.passes[-1]
     aim = f"to segment {_listed(list(card.labels.values()))}" if card.labels else "without labels"
-    options = ", ".join(f"{name} {value}" for name, value in spec.options.items() if value is not None)
+    options = spec.spelt_options
     kind = "" if card.modalities_guessed else f"{_listed(card.modalities)} "
     sentences = [
         f"A {spec.dims}D network ({spec.network}: {catalog.method(spec.network).source}; {options}) was "

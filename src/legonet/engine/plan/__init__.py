@@ -17,13 +17,7 @@ from legonet.engine.folds import epoch_steps
 from legonet.engine.layout import Layout
 from legonet.engine.plan.auto import AutoRecipe
 from legonet.engine.plan.cohort import Cohort
-from legonet.engine.plan.cost import (
-    Pace,
-    count,
-    require_memory,
-    time_trial,
-    training_bytes,
-)
+from legonet.engine.plan.cost import Pace, count, require_memory, time_trial, training_bytes
 from legonet.engine.plan.design import Design, Recipe
 from legonet.engine.plan.paper import PaperRecipe
 from legonet.engine.plan.request import Request
@@ -145,7 +139,7 @@ class _Planner:
 
     def reasons(self, chosen: _Candidate) -> tuple[Reason, ...]:
         request, spec = self.request, chosen.design.passes[-1]
-        options = ", ".join(f"{name} {value}" for name, value in spec.options.items() if value is not None)
+        options = spec.spelt_options
         network = f"{spec.network}, {options}, {chosen.cost.parameters:,} parameters"
         why_size = f"the largest that pays in about {chosen.steps:,.0f} steps"
         if request.parent or request.options or not request.method.sizes or request.recipe == "paper":

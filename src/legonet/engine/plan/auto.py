@@ -32,9 +32,8 @@ _NEAR_LABELS = 0.75
 _SETTLE_NORMS_FROM = 0.8  # under strong augmentation, where batches differ most from one another
 # The epochs and steps from which the second and third levels of augmentation pay.
 _LENGTH_FOR_LEVEL = ((25, 400), (60, 1000))
-_MIRRORED_VOXELS = (
-    2_000_000  # in all the views of one scan; past that, averaging them slows a cohort too much
-)
+# In all the views of one scan. Past that, averaging them slows a cohort too much.
+_MIRRORED_VOXELS = 2_000_000
 _LEVELS = (
     Augment(),
     Augment(warp_chance=0.4, rotate_deg=12, zoom=0.12, shift=0.06, gamma=0.25, contrast=0.15, noise=0.1),
