@@ -24,7 +24,7 @@ from legonet.engine.plan.geometry import (
 from legonet.engine.plan.request import Request
 
 _OPTIMISER = Optimiser(name="muon", rate=0.02, weight_decay=0.03, schedule="linear")
-_FINE_TUNING_RATE = 0.5
+_FINE_TUNING_RATE = 0.5  # from a trained model; a pretrained one has yet to learn any label
 _NORMALISE = {"CT": "ct", "PET": "pet"}
 _SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
 _COARSE_SHARE = 0.3
@@ -126,7 +126,9 @@ class AutoRecipe:
             normalise=self._normalise(),
             stages=stages,
             augments=(self._augment(1, geometry.dims, geometry.grid.follow_slices),) * len(stages),
-            optimiser=replace(_OPTIMISER, rate=_OPTIMISER.rate * (_FINE_TUNING_RATE if parent else 1)),
+            optimiser=replace(
+                _OPTIMISER, rate=_OPTIMISER.rate * (_FINE_TUNING_RATE if parent and parent.labels else 1)
+            ),
             near_labels=_NEAR_LABELS,
         )
 
