@@ -37,6 +37,7 @@ def attempt(scans, out):
 """
 RANDOM_KILLS = """
 predict(model, scans / "s000.nii.gz", out=out.with_name("warm"), plugins=[PLUGIN], device="cpu")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 random.seed(0)
 for round in range(15):
     before, child = stamps(out), attempt(scans, out)
