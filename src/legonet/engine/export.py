@@ -19,6 +19,7 @@ from torch.nn import functional
 from legonet.core.errors import InputError, TrainingError
 from legonet.core.extras import import_extra
 from legonet.core.specs import Member, Pass
+from legonet.nn.blocks.swin import SwinBlock
 
 OPSET = 18
 INPUT, OUTPUT = "image", "probabilities"
@@ -87,7 +88,9 @@ def _broadcasting_copy(target, source, non_blocking: bool = False):  # type: ign
 
 
 def _serialised(ensemble: _Ensemble, spec: Pass) -> bytes:
-    tiles = _trial_tiles(ensemble, spec, 2, seed=0)
+    # Window attention's index tables are made for one batch size.
+    any_batch = not any(isinstance(layer, SwinBlock) for layer in ensemble.modules())
+    tiles = _trial_tiles(ensemble, spec, 2 if any_batch else 1, seed=0)
     ensemble(tiles)  # Whatever a network caches is then a real tensor, not one of the tracer's.
     try:
         with _quietly():
@@ -96,7 +99,7 @@ def _serialised(ensemble: _Ensemble, spec: Pass) -> bytes:
                 (tiles,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
-                dynamic_shapes=({0: torch.export.Dim.AUTO},),
+                dynamic_shapes=({0: torch.export.Dim.AUTO},) if any_batch else None,
                 opset_version=OPSET,
                 custom_translation_table={torch.ops.aten.copy.default: _broadcasting_copy},
                 verbose=False,

@@ -59,7 +59,9 @@ def _by_kind(windows: Windows, device: torch.device) -> tuple[Tensor, Tensor, Te
 
 def _attend_in_chunks(qkv: Tensor, padding: Tensor, bias: Tensor, windows: Windows) -> Tensor:
     """Windows of one kind share a mask, so the dense mask of all windows is never built."""
-    slots, places, masks = _by_kind(windows, qkv.device)
+    # An export's tensors are stand-ins, which must not outlive it in the cache.
+    by_kind = _by_kind.__wrapped__ if torch.compiler.is_compiling() else _by_kind
+    slots, places, masks = by_kind(windows, qkv.device)
     gathered = torch.cat([qkv, padding[None].to(qkv.dtype)]).index_select(0, slots.flatten())
     kinds = gathered.view(*slots.shape, 3, len(bias), -1).split(np.bincount(windows.kinds).tolist())
     results = []
