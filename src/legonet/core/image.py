@@ -189,6 +189,11 @@ def bounding_box(array: NDArray[Any], margin: int | Sequence[int] = 0) -> Box | 
     )
 
 
+def dice(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """The overlap of two binary arrays, of which at least one is not empty."""
+    return float(2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second)))
+
+
 def label_dtype(values: Sequence[int]) -> np.dtype[Any]:
     """The smallest integer type that holds these labels and that imaging tools read."""
     low, high = min(values, default=0), max(values, default=0)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from legonet.core.durations import Clock
-from legonet.core.image import Box
+from legonet.core.image import Box, dice
 from legonet.core.progress import Advance, progress
 from legonet.core.specs import Augment, Member, Pass, Plan
 from legonet.core.threads import in_threads
@@ -176,11 +176,7 @@ class Training:
         for example in trained.fold.inner:
             assert example.mask
             found = predictor.predict(example.scan).mask.data
-            for label in example.structures:
-                ours, theirs = found == label, example.mask.data == label
-                scores.append(
-                    2 * np.count_nonzero(ours & theirs) / (np.count_nonzero(ours) + np.count_nonzero(theirs))
-                )
+            scores += [dice(found == label, example.mask.data == label) for label in example.structures]
         return float(np.mean(scores)) if scores else 0.0
 
     @torch.no_grad()

@@ -7,6 +7,7 @@ from math import ceil
 import numpy as np
 
 from legonet.core.errors import InputError
+from legonet.core.image import dice
 from legonet.core.methods import Options
 from legonet.core.specs import Augment, Optimiser, Pass, Reason, WorkingGrid
 from legonet.engine.intensity import NORMALISATIONS
@@ -129,9 +130,7 @@ class PaperRecipe:
             layout = Layout(example.mask.grid, grid)
             inside = (layout.view(example.mask.data) != 0).astype(np.uint8)
             back = resize_classes(resize_classes(inside, layout.to_working(mask=True)), layout.to_scan())
-            scores.append(
-                2 * np.count_nonzero(back & inside) / (np.count_nonzero(back) + np.count_nonzero(inside))
-            )
+            scores.append(dice(back, inside))
         return float(np.mean(scores))
 
     def finish(self, design: Design, steps: float, epochs: float) -> Design:
