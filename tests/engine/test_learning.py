@@ -13,7 +13,7 @@ from legonet.engine.cache import Shelf, make_example, make_item
 from legonet.engine.cleanup import choose_cleanup, clean_up
 from legonet.engine.folds import make_sampler
 from legonet.engine.optimiser import Updater, scheduled_rate
-from legonet.engine.tiles import tiled_slabs
+from legonet.engine.tiles import Tiling, tiled_slabs
 from legonet.nn.objectives import Batch
 from legonet.nn.objectives.segmentation import DiceCrossEntropy, DiceFocal
 
@@ -110,8 +110,9 @@ def test_masks_follow_their_scans_through_every_warp(tmp_path, tilt_deg):
 def test_tiles_give_back_each_voxel_once(shape, dims):
     image = np.random.default_rng(0).random((1, *shape), np.float32)
     spec = replace(PASS, dims=dims, patch=(16 if dims == 3 else 1, 16, 16))
-    slabs = list(tiled_slabs(image, [7.0], spec, lambda tiles: tiles, torch.device("cpu")))
-    np.testing.assert_allclose(torch.cat(slabs, dim=1), image, atol=1e-5)
+    for band in (slice(None), slice(3, 15)):
+        slabs = list(tiled_slabs(image, [7.0], Tiling(spec), lambda tiles: tiles, torch.device("cpu"), band))
+        np.testing.assert_allclose(torch.cat(slabs, dim=1), image[:, :, band], atol=1e-5)
 
 
 def test_cleanup_is_on_only_for_labels_that_are_one_piece(tmp_path):

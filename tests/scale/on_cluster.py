@@ -1,4 +1,4 @@
-"""Start a one-node Ray or Slurm cluster, predict on it, and kill a worker midway.
+"""Start a one-node Ray or Slurm cluster. Predict on it with a worker killed midway; train; and compare.
 
 test_clusters.py runs this in namespaces of its own: the only network there is loopback, and every daemon ends
 with this process.
@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+from blobs import blobs, save_data
 from cohorts import DEADLY_ONCE, PLUGIN, contents, save_model, save_scans, whole_masks
 
 import legonet
@@ -83,6 +84,11 @@ def main():
         subprocess.run(["mount", "--bind", home / name, f"/etc/{name}"], check=True)
     os.environ.update(STUB_LOADS=str(home / "loads"), STUB_ARMED=str(home / "armed"))
     executor = start_ray() if kind == "ray" else start_slurm()
+    check_predict(executor)
+    check_training(executor)
+
+
+def check_predict(executor):
     save_model(home / "model")
     save_scans(home / "scans", 6, marked={1: DEADLY_ONCE})
     (home / "armed").touch()
@@ -95,6 +101,21 @@ def main():
     assert not list((home / "out").rglob("*.pkl"))
     legonet.predict("model", "scans", out="local", plugins=[PLUGIN], device="cpu")
     assert contents(home / "out") == contents(home / "local")
+
+
+def weights(folder):
+    return [path.read_bytes() for path in sorted(folder.rglob("weights.safetensors"))]
+
+
+def check_training(executor):
+    data, tiny = save_data(home / "data", blobs(4)), {"steps": 3, "folds": 2, "fold": "all"}
+    # This process must not plan, since a login node is unlike the workers.
+    with mock.patch("legonet.api._workshop.make_plan", side_effect=AssertionError):
+        legonet.train(data, out="there/run", executor=executor, **tiny)
+    legonet.train(data, out="here/run", **tiny)
+    for out, where in (("there/study", executor), ("here/study", "local")):
+        legonet.compare(data, models=["auto", "auto:seed=1"], out=out, executor=where, **tiny)
+    assert len(weights(home / "here")) == 3 and weights(home / "there") == weights(home / "here")
 
 
 if __name__ == "__main__":

@@ -35,4 +35,4 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(kind, module, pro
             HERE / "on_cluster.py",
             kind,
         ]
-        subprocess.run(command, cwd=home, env=environment, check=True, timeout=120)
+        subprocess.run(command, cwd=home, env=environment, check=True, timeout=300)

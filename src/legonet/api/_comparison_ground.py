@@ -53,6 +53,7 @@ class Ground:
     labels: Sequence[str]
     series: str | None
     device: str
+    device_here: str  # for the command's own share of the work
     plugins: Sequence[str | Path]
     unlabelled: Any
     scored: Any  # DATA with its test set, whose patients stay out of pretraining
@@ -74,7 +75,7 @@ def request_of(task: Task, device: str) -> Request:
     method = catalog.method(task.model)
     options, settings = split_options(method, task.recipe, task.options)
     return Request(
-        method=method,
+        model=method.name,
         recipe=task.recipe,
         options=options,
         settings=settings,
@@ -134,7 +135,7 @@ class Survey:
     def require_plannable(self, pairs: Sequence[tuple[Entry, Task]], ground: Ground) -> None:
         """Refuse a wrong value now, and not hours into a study."""
         for entry, task in pairs:
-            request = request_of(task, ground.device)
+            request = request_of(task, ground.device_here)
             try:
                 catalog.network_builder(request.method)
             except InputError as missing_extra:
@@ -158,12 +159,12 @@ class Survey:
         load = Workload(
             folds=len(folds) or 1,
             training_share=taught / len(cohort.examples),
-            to_predict=[shop.examples[name] for fold in folds for name in fold.val],
+            to_predict=[shop.examples[name].scan.grid for fold in folds for name in fold.val],
             reading_s=shop.reading_s / len(shop.examples),
             spent_s=0,
         )
         with suppress(Exception):  # What fails here fails at once in its turn, and takes no time.
-            computing_s = computing_seconds(request_of(task, ground.device), cohort, load, shop.shelf)
+            computing_s = computing_seconds(request_of(task, ground.device_here), cohort, load, shop.shelf)
             return computing_s * own_share + _READS_PER_RUN * shop.reading_s + _REPORT_S
         return 0
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,10 +18,13 @@ from legonet.core.jobs import Jobs
 from legonet.core.progress import progress
 from legonet.core.specs import Plan
 from legonet.core.threads import in_threads
-from legonet.engine.cache import Example, make_example, open_shelf
+from legonet.engine.cache import Example, Shelf, make_example, open_shelf
 from legonet.engine.device import choose_device, tuned_process
 from legonet.engine.folds import TrainingFold
 from legonet.engine.model import load_model
+from legonet.engine.plan import Workload, make_plan
+from legonet.engine.plan.cohort import Cohort
+from legonet.engine.plan.request import Request
 from legonet.engine.training import Training
 from legonet.io.cases import Case, Dataset, load_mask, load_scan
 from legonet.io.folds import hold_out
@@ -51,8 +55,8 @@ class Elsewhere:
     first: Path | None
     device: str
 
-    def train_fold(self, name: str, cases: Sequence[Case], plan: Plan, checkpoints: Path) -> None:
-        clock = Clock()
+    @contextmanager
+    def _read(self, cases: Sequence[Case]) -> Iterator[tuple[dict[str, Example], Shelf]]:
         with (
             tempfile.TemporaryDirectory() as scratch,
             open_shelf(Path(scratch) / "cache") as shelf,
@@ -63,6 +67,17 @@ class Elsewhere:
                 scan = load_scan(case)
                 return case.id, make_example(scan, load_mask(case, self.dataset, scan), shelf)
 
+            yield dict(in_threads(read, cases)), shelf
+
+    def plan(self, request: Request, cases: Sequence[Case], load: Workload) -> Plan:
+        """The network's size and precision must suit a cluster's workers, and not its login node."""
+        with self._read(cases) as (examples, shelf):
+            cohort = Cohort(list(examples.values()), self.dataset.labels, self.dataset.modalities)
+            return make_plan(replace(request, device=choose_device(self.device)), cohort, load, shelf)
+
+    def train_fold(self, name: str, cases: Sequence[Case], plan: Plan, checkpoints: Path) -> None:
+        clock = Clock()
+        with self._read(cases) as (examples, shelf):
             Training(
                 plan=plan,
                 labels=self.dataset.labels,
@@ -72,7 +87,7 @@ class Elsewhere:
                 shelf=shelf,
                 device=choose_device(self.device),
                 clock=clock,
-            ).run([training_fold(name, cases, dict(in_threads(read, cases)), plan)])
+            ).run([training_fold(name, cases, examples, plan)])
 
     def train_folds(
         self, jobs: Jobs, folds: Mapping[str, Sequence[Case]], plan: Plan, checkpoints: Path, each_s: float

@@ -19,7 +19,7 @@ from legonet.core.image import Mask, Volume
 from legonet.core.progress import progress
 from legonet.core.tables import to_csv
 from legonet.core.threads import in_threads
-from legonet.engine.infer import Prediction, Predictor
+from legonet.engine.infer import Prediction
 from legonet.engine.model import Model
 from legonet.io import write_mask
 from legonet.io.cases import Case, Dataset
@@ -118,10 +118,6 @@ class Scorer:
         """Numbers, since a table's patient column may hold names."""
         return numbered_patients(self.division.cases)
 
-    def _predictor(self, members: slice) -> Predictor:
-        card, device = self.model.card, self.shop.request.device
-        return self.model.predictor(device, card.plan.precision, members)
-
     def _record(self, prefix: str, job: tuple[Case, str, Prediction]) -> tuple[list[Any], dict[str, Any]]:
         case, fold, prediction = job
         example, mask, card = self.shop.examples[case.id], prediction.mask, self.model.card
@@ -141,7 +137,7 @@ class Scorer:
         jobs = (
             (case, fold, predictor.predict(self.shop.examples[case.id].scan))
             for fold, members, cases in groups
-            for predictor in [self._predictor(members)]
+            for predictor in [self.model.predictor(self.shop.request.device, members)]
             for case in cases
         )
         scores, rows = [], []

@@ -75,7 +75,7 @@ def read_request(
     network_options, settings = split_options(method, recipe, parse_options(stated))
     require_buildable(method, network_options, settings)
     request = Request(
-        method=method,
+        model=method.name,
         recipe=recipe,
         options=network_options,
         settings=settings,

@@ -15,7 +15,7 @@ from legonet.core.errors import InputError
 from legonet.core.files import NO_ROOM
 from legonet.core.image import Mask, Volume
 from legonet.core.threads import in_threads
-from legonet.engine.device import choose_device, is_out_of_memory, native_precision, tuned_process
+from legonet.engine.device import choose_device, is_out_of_memory, tuned_process
 from legonet.engine.infer import Prediction
 from legonet.engine.model import Model, load_model, model_key
 from legonet.io.cases import Case, input_key, load_scan, patient_identity, voxel_key
@@ -50,10 +50,7 @@ class Segmenter:
     """A model that is ready on a device."""
 
     def __init__(self, model: Model, device: str) -> None:
-        self._card, where = model.card, choose_device(device)
-        # A model that was trained in float32 may not be accurate in anything less.
-        precision = native_precision(where) if model.card.plan.precision == "bf16" else "float32"
-        self._predictor = model.predictor(where, precision)
+        self._card, self._predictor = model.card, model.predictor(choose_device(device))
 
     def _read(self, case: Case, masks: MaskFolder | None) -> _Job:
         job = _Job(case)

@@ -24,7 +24,7 @@ from legonet.api._runs import CURVE_FILE, REPORT_FILE, SUMMARY_FILE, Run, open_r
 from legonet.core.durations import Clock
 from legonet.core.files import OutputFolder, digest, output_folder, write_atomically
 from legonet.core.image import Mask, Volume
-from legonet.core.jobs import Jobs
+from legonet.core.jobs import Executor, Jobs
 from legonet.core.specs import CARD_FILE, Card, Plan, Seen, from_json, to_json
 from legonet.core.tables import from_csv, to_csv
 from legonet.engine import ranks
@@ -93,19 +93,19 @@ class Workshop:
     def identities(self, cases: Sequence[Case]) -> list[str | None]:
         return [key for case in cases for key in (patient_identity(case), self.voxel_keys.get(case.id))]
 
-    def _plan(self, cohort: Cohort, folds: Folds, to_predict: Sequence[Case], workers: int) -> Plan:
+    def _plan(
+        self, cases: Sequence[Case], cohort: Cohort, load: Workload, spread: tuple[Jobs, Elsewhere] | None
+    ) -> Plan:
         """A resumed run keeps its plan, since another timed trial might choose another."""
         path = self.folder.state / "plan.json"
         if not path.is_file():
-            load = Workload(
-                folds=ceil(len(folds) / workers),
-                training_share=float(np.mean([len(cases) for cases in folds.values()]))
-                / len(cohort.examples),
-                to_predict=[self.examples[case.id] for case in to_predict],
-                reading_s=self.reading_s / len(self.examples),
-                spent_s=self.clock.spent_s,
-            )
-            write_atomically(path, to_json(make_plan(self.request, cohort, load, self.shelf)))
+            if spread and Executor(spread[0].name).on_cluster:
+                waiting = Clock()
+                plan = spread[0].submit(spread[1].plan, self.request, cases, load).result()
+                self.clock.charge(-waiting.spent_s)
+            else:
+                plan = make_plan(self.request, cohort, load, self.shelf)
+            write_atomically(path, to_json(plan))
         plan = from_json(Plan, path.read_bytes())
         log.info("\n".join(["The plan:", *(f"  {r.setting}: {r.value} ({r.why})" for r in plan.reasons)]))
         return plan
@@ -128,12 +128,17 @@ class Workshop:
             return load_model(self.folder.path), curve
         cases = list({case.id: case for own in folds.values() for case in own}.values())
         cohort = Cohort([self.examples[case.id] for case in cases], labels, modalities)
-        plan = once(partial(self._plan, cohort, folds, to_predict, spread[0].workers if spread else 1))
+        load = Workload(
+            folds=ceil(len(folds) / (spread[0].workers if spread else 1)),
+            training_share=float(np.mean([len(own) for own in folds.values()])) / len(cases),
+            to_predict=[self.examples[case.id].scan.grid for case in to_predict],
+            reading_s=self.reading_s / len(self.examples),
+            spent_s=clock.spent_s,
+        )
+        plan = once(partial(self._plan, cases, cohort, load, spread))
         if spread:
             (jobs, elsewhere), plan = spread, replace(plan, side_by_side=1)
-            each_s = ((plan.budget_s or 0) - plan.finishing_s - 2 * clock.spent_s) / ceil(
-                len(folds) / jobs.workers
-            )
+            each_s = ((plan.budget_s or 0) - plan.finishing_s - 2 * clock.spent_s) / load.folds
             elsewhere.train_folds(jobs, folds, plan, checkpoints.resolve(), max(each_s, 1))
             clock = Clock()  # The folds' time has passed once already.
         trained = Training(

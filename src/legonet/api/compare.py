@@ -117,6 +117,7 @@ def compare(
         labels=labels,
         series=series,
         device=device,
+        device_here=Executor.of(executor).device_here(device),
         plugins=plugins,
         unlabelled=unlabelled,
         scored=dataset.cases if test_ids else sources[0],
@@ -248,7 +249,7 @@ def _train_and_compare(
     how: dict[str, Any] = {"folds": ground.folds, "fold": ground.fold, "splits": ground.splits}
     inits = list(dict.fromkeys((task.pretraining or task).init for task in tasks))
     with output_folder(ground.out, "compare", settings) as folder:
-        with workshop(folder, tasks[0], ground.device) as shop:
+        with workshop(folder, tasks[0], ground.device_here) as shop:
             survey = Survey.of(shop, dataset, inits, test_share=test_share, test_ids=test_ids, **how)
             dataset, division = survey.dataset, survey.division
             ground = replace(ground, fold_count=len(division.folds))
@@ -292,7 +293,7 @@ def _test(
     if not (division.test and heat.finished):
         return None
     best = heat.named(leader(heat.contenders).name)
-    with workshop(folder, task, ground.device) as shop:
+    with workshop(folder, task, ground.device_here) as shop:
         scores = score_test_set(shop, dataset, division, best.run.out)
     folder.write("test/scores.csv", to_csv(scores))
     return summarise(scores) | {"method": best.name}

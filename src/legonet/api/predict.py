@@ -159,8 +159,8 @@ def predict(
     executor = Executor.of(executor)
     catalog.load_plugins(plugins)
     loaded = load_trained(Path(model))
-    if device.lower() != "auto" and executor.name not in ("ray", "slurm"):  # whose devices are elsewhere
-        choose_device(device)
+    if (here := executor.device_here(device)).lower() != "auto":
+        choose_device(here)
     cases = find_scans(scans, series=series, channels=len(loaded.card.modalities))
     require_writable(extension, (case.scans[0] for case in cases))
     on_disk = ModelOnDisk(Path(model).absolute(), model_key(Path(model)), device)

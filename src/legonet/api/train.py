@@ -91,7 +91,7 @@ def train(
         executor: Where the folds train: "local", "processes", "ray" or "slurm".
         clock: One that is already running, where start-up is to count against the budget.
     """
-    clock = clock or Clock()
+    clock, executor = clock or Clock(), Executor.of(executor)
     request, parent = read_request(
         model=model,
         recipe=recipe,
@@ -102,7 +102,7 @@ def train(
         steps=steps,
         epochs=epochs,
         seed=seed,
-        device=device,
+        device=executor.device_here(device),
         init=init,
     )
     test_share = as_share(test)

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from legonet.core.image import Box, Mask, Volume, bounding_box
+from legonet.core.limits import free_memory_bytes
 from legonet.core.specs import Pass
 from legonet.engine.anatomy import Structure, describe_structures
-from legonet.engine.device import free_memory_bytes
 from legonet.engine.intensity import background, sample_voxels
 from legonet.engine.layout import WHOLE, Layout
 from legonet.engine.resize import resize_classes, resize_image

@@ -7,15 +7,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
 import torch
 from torch import Tensor, nn
 
 from legonet.core.errors import InputError
-from legonet.core.threads import usable_cores
+from legonet.core.limits import free_memory_bytes, usable_cores
 from legonet.nn.short_maps import guard_short_maps
 
 log = logging.getLogger(__name__)
@@ -24,7 +22,6 @@ Module = TypeVar("Module", bound=nn.Module)
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _MIB = 1 << 20
-_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -56,14 +53,6 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
     return "an Apple GPU" if device.type == "mps" else f"{threads} CPU core{'s' * (threads > 1)}"
-
-
-def free_memory_bytes() -> int:
-    """Of main memory, within a container's limit."""
-    free = int(psutil.virtual_memory().available)
-    if _MEMORY_LIMIT.is_file() and (limit := _MEMORY_LIMIT.read_text().strip()) != "max":
-        return min(free, int(limit) - int(psutil.Process().memory_info().rss))
-    return free
 
 
 def free_bytes(device: torch.device) -> int:

@@ -2,7 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,14 +18,15 @@ from legonet.core.errors import InputError
 from legonet.core.image import Box, Mask, Volume, bounding_box, label_dtype
 from legonet.core.specs import Member, Pass
 from legonet.engine.cleanup import clean_up
-from legonet.engine.device import autocast, channels_last, place
+from legonet.engine.device import autocast, channels_last, is_out_of_memory, place
 from legonet.engine.intensity import background, normalise, sample_voxels, scan_windows
 from legonet.engine.layout import WHOLE, Layout
 from legonet.engine.regions import regions_around
-from legonet.engine.resize import likeliest_labels, resize_image
-from legonet.engine.tiles import tiled_slabs
+from legonet.engine.resize import in_bands, likeliest_labels, resize_image
+from legonet.engine.tiles import Tiling, tiled_slabs
 from legonet.nn.network import to_slices, to_volumes
 
+log = logging.getLogger(__name__)
 # A coarse pass marks what is over half as likely as its best find, unless even that is less likely than this.
 _LEAST_FIND = 0.05
 _FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)}
@@ -114,15 +116,15 @@ class Predictor:
         return total.div_(len(views) * len(windows))
 
     def _slabs(
-        self, index: int, scan: Volume, samples: Sequence[NDArray[Any]], layout: Layout
-    ) -> Iterator[Tensor]:
+        self, index: int, scan: Volume, samples: Sequence[NDArray[Any]], layout: Layout, tiling: Tiling
+    ) -> Callable[..., Iterator[Tensor]]:
+        """The function that yields a pass's probabilities, for all rows or for a band of them."""
         spec, fill = self._passes[index], background(samples)
         image = resize_image(layout.view(scan.data), layout.to_working(), fill)
         windows = [scan_windows(spec.normalise, member.intensities, samples) for member in self._members]
         on_device = [torch.from_numpy(window[None]).to(self._device) for window in windows]
-        return tiled_slabs(
-            image, fill, spec, partial(self._probabilities, index, layout, on_device), self._device
-        )
+        probabilities = partial(self._probabilities, index, layout, on_device)
+        return partial(tiled_slabs, image, fill, tiling, probabilities, self._device)
 
     @torch.no_grad()
     def locate(self, scan: Volume, samples: Sequence[NDArray[Any]]) -> list[Box]:
@@ -131,26 +133,43 @@ class Predictor:
         if not coarse.locates:
             return [WHOLE]
         layout = Layout(scan.grid, coarse.grid)
-        found = torch.cat([slab[1] for slab in self._slabs(0, scan, samples, layout)]).cpu().numpy()
+        slabs = self._slabs(0, scan, samples, layout, Tiling(coarse))
+        found = torch.cat([slab[1] for slab in slabs()]).cpu().numpy()
         marked = found > max(found.max() / 2, _LEAST_FIND)
         return regions_around(marked, layout.grid, scan.grid, coarse.margin_mm, fine)
 
-    @torch.no_grad()
     def predict(self, scan: Volume) -> Prediction:
         """Segment a scan, and return the mask on its own grid."""
-        last = len(self._passes) - 1
-        if len(scan.data) != (channels := len(self._passes[last].normalise)):
+        if len(scan.data) != (channels := len(self._passes[-1].normalise)):
             raise InputError(
                 f"The model takes {channels} channel(s), and this scan has {len(scan.data)}. "
                 "Give it the same channels as in training, in files that end in _0000, _0001 and so on."
             )
+        # Each scan starts afresh, so that one monster does not cost all later ones their context.
+        tiling = Tiling(self._passes[-1])
+        while True:
+            try:
+                return self._predict(scan, tiling)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or not (leaner := tiling.leaner()):
+                    raise
+            if leaner.spec.patch != tiling.spec.patch:
+                log.warning(
+                    f"The device ran out of memory. Trying this scan in tiles of {leaner.spec.patch}."
+                )
+            tiling = leaner
+
+    @torch.no_grad()
+    def _predict(self, scan: Volume, tiling: Tiling) -> Prediction:
         samples, confidence = sample_voxels(scan), _Confidence(len(self._labels))
         values = np.array([0, *sorted(self._labels)], label_dtype(list(self._labels)))
         labels = np.zeros_like(scan.data[0], values.dtype, subok=False)
         for box in self.locate(scan, samples):
-            layout = Layout(scan.grid, self._passes[last].grid, box)
-            slabs = confidence.watch(self._slabs(last, scan, samples, layout))
-            likeliest_labels(slabs, layout.to_scan(), values, layout.view(labels))
+            layout = Layout(scan.grid, tiling.spec.grid, box)
+            slabs = self._slabs(len(self._passes) - 1, scan, samples, layout, tiling)
+            bands = in_bands(layout.to_scan(), tiling.band_count(layout.grid.shape, len(values)))
+            for band, rows, weights in bands:
+                likeliest_labels(confidence.watch(slabs(band)), weights, values, layout.view(labels)[:, rows])
         removed_ml = clean_up(labels, scan.grid, self._gaps_mm)
         mask = Mask(data=labels, grid=scan.grid, labels=self._labels)
         return Prediction(mask=mask, removed_ml=removed_ml, confidence=confidence.expected_dice())

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from legonet.core.errors import InputError, UnknownNameError
 from legonet.core.files import OutputFolder, digest, file_digest
 from legonet.core.specs import CARD_FILE, WEIGHTS_FILE, Card, Pass, read_card, to_json
+from legonet.engine.device import native_precision
 from legonet.engine.infer import Predictor
 from legonet.nn.network import build_network, logit_count
 
@@ -40,8 +41,10 @@ class Model:
         """Weights are named `<member>.<pass>.<layer>`, by number."""
         return nn.ModuleList(nn.ModuleList(passes) for passes in self.networks)
 
-    def predictor(self, device: torch.device, precision: str, members: slice = slice(None)) -> Predictor:
+    def predictor(self, device: torch.device, members: slice = slice(None)) -> Predictor:
         card, networks = self.card, self.networks[members]
+        # A model that was trained in float32 may not be accurate in anything less.
+        precision = native_precision(device) if card.plan.precision == "bf16" else "float32"
         return Predictor(
             card.plan.passes, card.members[members], networks, card.labels, device=device, precision=precision
         )

@@ -40,9 +40,7 @@ def computing_seconds(request: Request, cohort: Cohort, load: Workload, shelf: S
     epochs = request.epochs or (spec.optimiser.epochs or 0) * len(spec.stages)
     steps = request.steps or epochs * ceil(epoch_steps(spec, slices) * load.training_share)
     first = plan.passes[0]
-    voxels = sum(
-        voxels_computed(Layout(one.scan.grid, first.grid).grid.shape, first) for one in load.to_predict
-    )
+    voxels = sum(voxels_computed(Layout(grid, first.grid).grid.shape, first) for grid in load.to_predict)
     return steps * pace.step_s * load.folds + voxels * pace.voxel_s
 
 

@@ -1,7 +1,7 @@
 """Resizing over one field of view, as a matrix product along each axis."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,15 @@ def resize_classes(classes: NDArray[Any], weights: Weights, *, any_part: bool = 
     if not any_part:
         inside[best < 1 - total] = 0
     return result
+
+
+def in_bands(weights: Weights, count: int) -> Iterator[tuple[slice, slice, Weights]]:
+    """Cut a resizing along H. Yields the old rows, the new rows, and the weights between those."""
+    depth, height, width = weights
+    step = ceil(len(height) / count)
+    for new in (slice(start, start + step) for start in range(0, len(height), step)):
+        old = _span(height[new].any(axis=0))
+        yield old, new, [depth, height[new, old], width]
 
 
 def likeliest_labels(

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
 import numpy as np
@@ -11,13 +12,16 @@ from torch import Tensor
 
 from legonet.core import catalog
 from legonet.core.specs import Pass
-from legonet.engine.sampler import copy_window
+from legonet.engine.sampler import copy_window, smaller
 
+_ALL = slice(None)
 _OVERLAP = 0.25  # at least
 # An axis up to this much longer than the patch is taken whole, which spares a second tile. Only a local
 # network can stand much more: norms over a whole tile are thrown by one unlike the training patches.
 _STRETCH, _LOCAL_STRETCH = 1.25, {2: 4, 3: 1.6}
 _YIELDED_VALUES = 1 << 24
+_SLAB_BYTES = 1 << 30
+_LEAST_ROOM = 1 / 64
 _BATCH_VOXELS = {"cpu": 200_000, "cuda": 4_000_000, "mps": 1_000_000}
 
 
@@ -54,42 +58,66 @@ def voxels_computed(shape: Sequence[int], spec: Pass) -> int:
     return prod(tile) * prod(map(len, tile_starts(shape, tile, spec.dims))) * 2 ** len(spec.mirror)
 
 
+@dataclass(frozen=True)
+class Tiling:
+    """A pass, and the share of the usual memory that its batches and slabs may take."""
+
+    spec: Pass
+    room: float = 1
+
+    def leaner(self) -> "Tiling | None":
+        """Less room changes no result, so it comes before smaller tiles."""
+        if self.room > _LEAST_ROOM:
+            return replace(self, room=self.room / 4)
+        spec = smaller(replace(self.spec, batch=1))
+        return spec and replace(self, spec=spec)
+
+    def band_count(self, shape: Sequence[int], classes: int) -> int:
+        """Into how many bands of rows to cut an image, so that slabs of many classes fit in memory."""
+        tile = tile_shape(shape, self.spec)
+        slab_bytes = 4 * classes * min(tile[0], shape[0]) * prod(shape[1:])
+        return min(ceil(slab_bytes / (_SLAB_BYTES * self.room)), ceil(shape[1] / tile[1]))
+
+
 def _blend(
-    starts: Sequence[int], side: int, size: int, device: torch.device
+    starts: Sequence[int], side: int, size: int, wanted: slice, device: torch.device
 ) -> dict[int, tuple[slice, slice, Tensor]]:
-    """For each tile along one axis: its place in the image, its part inside the image, and its weights.
+    """For each tile along one axis: its place in the `wanted` range, its part in that, and its weights.
 
     A tile counts for most in its middle, where it has context. The weights add up to 1 at every voxel.
     """
-    bell, total = np.exp(-8 * np.linspace(-1, 1, side) ** 2), np.zeros(size)
-    places = {start: slice(max(start, 0), min(start + side, size)) for start in starts}
-    parts = {start: slice(place.start - start, place.stop - start) for start, place in places.items()}
-    for start in starts:
-        total[places[start]] += bell[parts[start]]
+    first, last, _ = wanted.indices(size)
+    bell, total = np.exp(-8 * np.linspace(-1, 1, side) ** 2), np.zeros(last - first)
+    spans = {start: (max(start, first), min(start + side, last)) for start in starts}
+    tiles = {
+        start: (slice(low - first, high - first), slice(low - start, high - start))
+        for start, (low, high) in spans.items()
+        if high > low
+    }
+    for place, part in tiles.values():
+        total[place] += bell[part]
     return {
-        start: (
-            place,
-            parts[start],
-            torch.tensor(bell[parts[start]] / total[place], dtype=torch.float32).to(device),
-        )
-        for start, place in places.items()
+        start: (place, part, torch.tensor(bell[part] / total[place], dtype=torch.float32).to(device))
+        for start, (place, part) in tiles.items()
     }
 
 
 def tiled_slabs(
     image: NDArray[np.float32],
     fill: Sequence[float],
-    spec: Pass,
+    tiling: Tiling,
     probabilities: Callable[[Tensor], Tensor],
     device: torch.device,
+    band: slice = _ALL,
 ) -> Iterator[Tensor]:
-    """Yield (classes, some D, H, W) in order of depth, as soon as no later tile can add to those slices."""
-    shape = image.shape[1:]
-    tile = tile_shape(shape, spec)
+    """Yield (classes, some D, the `band` of H, W) in order of depth, once no later tile can add to them."""
+    spec, shape = tiling.spec, image.shape[1:]
+    tile, plane = tile_shape(shape, spec), image[0, 0, band].shape
     starts = tile_starts(shape, tile, spec.dims)
-    depths, rows, columns = (_blend(*axis, device) for axis in zip(starts, tile, shape, strict=True))
+    axes = zip(starts, tile, shape, (_ALL, band, _ALL), strict=True)
+    depths, rows, columns = (_blend(*axis, device) for axis in axes)
     in_plane = list(itertools.product(rows, columns))
-    together = max(1, _BATCH_VOXELS[device.type] // prod(tile))
+    together = max(1, int(_BATCH_VOXELS[device.type] * tiling.room) // prod(tile))
     unfinished = None
     for depth, following in itertools.zip_longest(starts[0], starts[0][1:], fillvalue=shape[0]):
         place_d, part_d, weight_d = depths[depth]
@@ -104,7 +132,7 @@ def tiled_slabs(
                 copy_window(image, (depth, *corner), target)
             results = probabilities(torch.from_numpy(tiles).to(device))
             if slab is None:
-                slab = results.new_zeros(results.shape[1], place_d.stop - place_d.start, *shape[1:])
+                slab = results.new_zeros(results.shape[1], place_d.stop - place_d.start, *plane)
             for (row, column), result in zip(corners, results, strict=True):
                 (place_h, part_h, weight_h), (place_w, part_w, weight_w) = rows[row], columns[column]
                 weight = weight_d[:, None, None] * (weight_h[:, None] * weight_w)

@@ -15,7 +15,7 @@ from typing import Any
 
 from legonet.core.errors import InputError
 from legonet.core.jobs.worker import Backend, Call, Outcome, run_call, worker_died
-from legonet.core.threads import usable_cores
+from legonet.core.limits import usable_cores
 
 _SPAWN = multiprocessing.get_context("spawn")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from legonet.core.errors import InputError, require_choice
-from legonet.core.threads import usable_cores
+from legonet.core.limits import usable_cores
 
 EXECUTORS = ("auto", "local", "processes", "ray", "slurm")
 _CORES_EACH = 4  # by default; small convolutions gain little from more
@@ -36,6 +36,14 @@ class Executor:
     @staticmethod
     def of(executor: str | Executor) -> Executor:
         return Executor(executor.lower()) if isinstance(executor, str) else executor
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.name in ("ray", "slurm")
+
+    def device_here(self, device: str) -> str:
+        """For the command's own share of the work. A login node need not have the GPU of the jobs."""
+        return "auto" if self.on_cluster and device.lower().startswith("cuda") else device
 
     def settled(self, gpus: int, most_jobs: int | None) -> Executor:
         """With "auto" and the number of workers decided. Only Ray's number waits, for its cluster."""

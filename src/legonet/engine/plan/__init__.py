@@ -10,8 +10,9 @@ import numpy as np
 
 from legonet.core.durations import spell_duration
 from legonet.core.errors import InputError
+from legonet.core.image import Grid
 from legonet.core.specs import Pass, Plan, Reason
-from legonet.engine.cache import Example, Shelf
+from legonet.engine.cache import Shelf
 from legonet.engine.device import describe, faster_precision, free_bytes, native_precision
 from legonet.engine.folds import epoch_steps
 from legonet.engine.layout import Layout
@@ -37,7 +38,7 @@ class Workload:
 
     folds: int
     training_share: float  # of the cohort, in one fold
-    to_predict: Sequence[Example]  # once for each network that predicts it
+    to_predict: Sequence[Grid]  # once for each network that predicts it
     reading_s: float  # for one case
     spent_s: float
 
@@ -71,8 +72,7 @@ class _Candidate:
     def finishing_s(self, passes: Sequence[Pass]) -> float:
         load = self.planner.load
         voxels = sum(
-            voxels_computed(Layout(one.scan.grid, passes[0].grid).grid.shape, passes[0])
-            for one in load.to_predict
+            voxels_computed(Layout(grid, passes[0].grid).grid.shape, passes[0]) for grid in load.to_predict
         )
         if self.design.region:
             voxels += len(load.to_predict) * voxels_computed(self.design.region, passes[-1])

@@ -104,7 +104,7 @@ class AutoRecipe:
 
     def _finder(self, geometry: Geometry, scale: float) -> Pass:
         """Finding is easy, and the same for every method: the default network does it."""
-        request = replace(self.request, method=catalog.method("auto"), options={}, settings={}, parent=None)
+        request = replace(self.request, model="auto", options={}, settings={}, parent=None)
         finder = AutoRecipe(request, self.cohort)._pass(geometry, request.method.sizes[0], scale)
         return replace(finder, normalise=self._normalise(), share=_COARSE_SHARE)
 

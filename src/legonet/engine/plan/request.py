@@ -60,7 +60,7 @@ RECIPE_OPTIONS: Mapping[str, Mapping[str, Rule]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    method: Method
+    model: str  # by name, since a request travels to workers
     recipe: str
     options: Options  # of the network, as far as they are stated
     settings: Options  # of the recipe, likewise
@@ -71,6 +71,10 @@ class Request:
     device: torch.device
     task: str | None
     parent: Card | None
+
+    @property
+    def method(self) -> Method:
+        return catalog.method(self.model)
 
 
 def _parse_value(text: str) -> Any:
