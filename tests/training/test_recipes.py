@@ -190,6 +190,31 @@ def test_a_scan_sliced_in_another_plane_is_flagged(tmp_path):
     assert "coronal slices" in cases["flags"][0]
 
 
-def test_batch_norms_settle_for_the_last_fifth_of_a_strongly_augmented_run(tmp_path):
-    run = legonet.train(blobs(2), out=tmp_path, steps=10, options={"augment": 3})
+def test_batch_norms_settle_for_the_last_fifth_of_a_run(tmp_path):
+    run = legonet.train(blobs(2), out=tmp_path, steps=10)
     assert load_file(run.out / "weights.safetensors")["0.0.stem.1.num_batches_tracked"] == 8
+
+
+def test_only_a_long_run_on_small_scans_is_shared_among_copies(tmp_path):
+    small, large = [blob(0, (32, 32, 32))], [blob(0, (400, 400, 20), (1, 1, 8))]
+    runs = ((small, 1000), (small, 4000), (small, 50_000), (large, 50_000))
+    plans = [plan_for(cases, tmp_path, steps=steps, options={"spacing": 1}) for cases, steps in runs]
+    assert [plan.passes[-1].copies for plan in plans] == [1, 2, 4, 1]
+
+
+def test_copies_learn_apart_and_each_can_start_a_later_model(tmp_path):
+    run = legonet.train(blobs(), out=tmp_path / "a", steps=80, options={"copies": 2})
+    weights = load_file(run.out / "weights.safetensors")
+    assert run.summary["dice"] > 0.8 and run.card.members[0].steps == 80
+    assert [weights[f"0.0.{copy}.stem.1.num_batches_tracked"] for copy in (0, 1)] == [32, 32]
+    assert "2 copies of the network" in (run.out / "report.html").read_text(encoding="utf-8")
+    later = legonet.train(blobs(start=5), out=tmp_path / "b", steps=3, init=run, options={"copies": 3})
+    tuned = load_file(later.out / "weights.safetensors")
+    gaps = [
+        [
+            np.abs(tuned[f"0.0.{new}.stem.0.weight"] - weights[f"0.0.{old}.stem.0.weight"]).max()
+            for old in (0, 1)
+        ]
+        for new in range(3)
+    ]
+    assert np.argmin(gaps, axis=1).tolist() == [0, 1, 0] and np.min(gaps, axis=1).max() < 0.01

@@ -22,9 +22,7 @@ class Stage:
     trains: tuple[str, ...] = ("",)  # the submodules that learn; the rest are frozen, in eval mode
     share: float = 1.0  # of the time or steps
     rate_factor: float = 1.0  # times the recipe's learning rate
-    paper_options: Options = field(
-        default_factory=dict
-    )  # recipe options of this stage under the paper's recipe
+    paper_options: Options = field(default_factory=dict)  # of this stage, under the paper's recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +41,7 @@ class Method:
     sizes: tuple[Options, ...] = ()
     divisor: int | Callable[[Options], int] = 16  # of each side of the input
     fixed_size: bool = False  # the weights fit one input size only
-    local: bool = (
-        False  # each output depends on nearby voxels only, so tiles may be far larger than the patch
-    )
+    local: bool = False  # each output depends on nearby voxels only, so tiles may far exceed the patch
     stages: tuple[Stage, ...] = (Stage(),)
     paper: str = "legonet"  # whose training `--recipe paper` follows: "legonet" or "airway"
     paper_options: Options = field(default_factory=dict)  # recipe options that differ for it, such as `size`

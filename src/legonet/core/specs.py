@@ -49,9 +49,8 @@ class Optimiser:
     schedule: str  # "linear", "cosine-restarts" or "polynomial"
     epochs: int | None = None  # the length of a paper's schedule
     patience: int | None = None  # epochs without a gain on an inner split before stopping
-    settle_norms_from: float | None = (
-        None  # the share of a stage after which batch norms act as at prediction
-    )
+    # The share of a stage after which batch norms act as at prediction.
+    settle_norms_from: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +80,7 @@ class Pass:
     optimiser: Optimiser
     near_labels: float = 0.0  # share of the patches that are placed on a label
     mirror: tuple[int, ...] = ()  # patient axes whose mirror images are averaged at prediction
+    copies: int = 1  # of the network, which learn apart and whose logits are averaged
     locates: bool = False
     margin_mm: float = 0.0  # around what it finds
     share: float = 1.0  # of the time or steps

@@ -37,7 +37,7 @@ class Graph:
     difference: float  # the largest, between the probabilities of ONNX Runtime and PyTorch
 
 
-class _Ensemble(nn.Module):
+class _Folds(nn.Module):
     """Each fold's own intensity window and network, and the mean of their probabilities."""
 
     def __init__(self, members: Sequence[Member], networks: Sequence[nn.Module]) -> None:
@@ -60,12 +60,12 @@ class _Ensemble(nn.Module):
         return sum(results[1:], results[0]) / len(results)
 
 
-def _trial_tiles(ensemble: _Ensemble, spec: Pass, count: int, *, seed: int) -> Tensor:
+def _trial_tiles(folds: _Folds, spec: Pass, count: int, *, seed: int) -> Tensor:
     """Blotches with noise on them, across the intensities that the model knows."""
     random, sides = torch.Generator().manual_seed(seed), spec.patch[-spec.dims :]
     coarse = torch.randn(count, len(spec.normalise), *[5] * spec.dims, generator=random)
     tiles = functional.interpolate(coarse, sides, mode="bilinear" if spec.dims == 2 else "trilinear")
-    _, _, shift, scale = torch.tensor(ensemble.windows[0]).T.reshape(4, -1, *[1] * spec.dims)
+    _, _, shift, scale = torch.tensor(folds.windows[0]).T.reshape(4, -1, *[1] * spec.dims)
     return (2 * tiles + 0.2 * torch.randn(tiles.shape, generator=random)) * scale + shift
 
 
@@ -87,15 +87,15 @@ def _broadcasting_copy(target, source, non_blocking: bool = False):  # type: ign
     return op.Expand(op.CastLike(source, target), op.Shape(target))
 
 
-def _serialised(ensemble: _Ensemble, spec: Pass) -> bytes:
+def _serialised(folds: _Folds, spec: Pass) -> bytes:
     # Window attention's index tables are made for one batch size.
-    any_batch = not any(isinstance(layer, SwinBlock) for layer in ensemble.modules())
-    tiles = _trial_tiles(ensemble, spec, 2 if any_batch else 1, seed=0)
-    ensemble(tiles)  # Whatever a network caches is then a real tensor, not one of the tracer's.
+    any_batch = not any(isinstance(layer, SwinBlock) for layer in folds.modules())
+    tiles = _trial_tiles(folds, spec, 2 if any_batch else 1, seed=0)
+    folds(tiles)  # Whatever a network caches is then a real tensor, not one of the tracer's.
     try:
         with _quietly():
             program = torch.onnx.export(
-                ensemble,
+                folds,
                 (tiles,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -127,21 +127,21 @@ def runtime() -> Any:
 
 def export_pass(spec: Pass, members: Sequence[Member], networks: Sequence[nn.Module]) -> Graph:
     """One pass of a model, its folds averaged, in float32."""
-    onnxruntime, ensemble = runtime(), _Ensemble(members, networks)
-    if (size := sum(tensor.nbytes for tensor in ensemble.state_dict().values())) > _LARGEST_BYTES:
+    onnxruntime, folds = runtime(), _Folds(members, networks)
+    if (size := sum(tensor.nbytes for tensor in folds.state_dict().values())) > _LARGEST_BYTES:
         raise InputError(
             f"The weights take {size / 2**30:.1f} GiB, and an ONNX file holds 2. Export one fold with --fold."
         )
-    onnx = _serialised(ensemble, spec)
+    onnx = _serialised(folds, spec)
     try:
         session = onnxruntime.InferenceSession(onnx, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no base class of their own.
         raise TrainingError(f"ONNX Runtime cannot load the graph of {spec.network}: {error}") from error
     shape = session.get_inputs()[0].shape
     # Other values and another batch size than were traced, to show whatever the graph took for a constant.
-    tiles = _trial_tiles(ensemble, spec, 1 if isinstance(shape[0], str) else shape[0], seed=1)
+    tiles = _trial_tiles(folds, spec, 1 if isinstance(shape[0], str) else shape[0], seed=1)
     with torch.no_grad():
-        expected = ensemble(tiles).numpy()
+        expected = folds(tiles).numpy()
     difference = np.abs(session.run(None, {INPUT: tiles.numpy()})[0] - expected)
     if not np.mean(difference <= TOLERANCE) >= _LEAST_AGREEING:
         raise TrainingError(

@@ -40,7 +40,7 @@ class Prediction:
     confidence: float
 
 
-def _for_prediction(network: nn.Module, device: torch.device) -> nn.Module:
+def for_prediction(network: nn.Module, device: torch.device) -> nn.Module:
     """A copy with each batch norm folded into the convolution before it."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
     for chain in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
@@ -90,7 +90,7 @@ class Predictor:
     ) -> None:
         self._passes, self._members, self._labels = passes, members, labels
         self._device, self._precision = device, precision
-        self._networks = [[_for_prediction(network, device) for network in own] for own in networks]
+        self._networks = [[for_prediction(network, device) for network in own] for own in networks]
         gaps = [member.main_part_gap_mm for member in members]
         shared = [label for label in gaps[0] if all(label in other for other in gaps)]
         self._gaps_mm = {label: max(other[label] for other in gaps) for label in shared}

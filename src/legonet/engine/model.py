@@ -14,7 +14,7 @@ from legonet.core.files import OutputFolder, digest, file_digest
 from legonet.core.specs import CARD_FILE, WEIGHTS_FILE, Card, Pass, read_card, to_json
 from legonet.engine.device import native_precision
 from legonet.engine.infer import Predictor
-from legonet.nn.network import build_network, logit_count
+from legonet.nn.network import Ensemble, build_network, logit_count
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
@@ -27,9 +27,13 @@ def network_of(spec: Pass, labels: int) -> nn.Module:
     """Build a pass's network. With no labels it is for pretraining, and gives back the image's channels."""
     channels = len(spec.normalise)
     classes = 1 if spec.locates else logit_count(labels) if labels else channels
-    return build_network(
-        spec.network, spec.options, dims=spec.dims, channels=channels, classes=classes, patch=spec.patch
-    )
+    copies = [
+        build_network(
+            spec.network, spec.options, dims=spec.dims, channels=channels, classes=classes, patch=spec.patch
+        )
+        for _ in range(spec.copies)
+    ]
+    return Ensemble(copies) if spec.copies > 1 else copies[0]
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def tile_starts(shape: Sequence[int], tile: Sequence[int], dims: int) -> list[li
 
 def voxels_computed(shape: Sequence[int], spec: Pass) -> int:
     tile = tile_shape(shape, spec)
-    return prod(tile) * prod(map(len, tile_starts(shape, tile, spec.dims))) * 2 ** len(spec.mirror)
+    tiles = prod(map(len, tile_starts(shape, tile, spec.dims)))
+    return prod(tile) * tiles * 2 ** len(spec.mirror) * spec.copies
 
 
 @dataclass(frozen=True)

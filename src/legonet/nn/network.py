@@ -8,6 +8,18 @@ from legonet.core import catalog
 from legonet.core.methods import Options
 
 
+class Ensemble(nn.ModuleList):
+    """Copies of one network, each trained in a stage of its own."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        first, *others = (copy(image).float() for copy in self)
+        return sum(others, first) / len(self)
+
+
+def copies_of(network: nn.Module) -> list[nn.Module]:
+    return list(network) if isinstance(network, Ensemble) else [network]
+
+
 def logit_count(labels: int) -> int:
     """One label is one logit, thresholded at 0; several share a softmax with the background."""
     return 1 if labels == 1 else labels + 1

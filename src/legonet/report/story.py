@@ -89,8 +89,13 @@ def _training(card: Card, spec: Pass, curve: pd.DataFrame) -> str:
         .mean()
     )
     stages = f", in {len(spec.stages)} stages," if len(spec.stages) > 1 else ""
+    trained = f"The network was trained{stages} for"
+    if spec.copies > 1:
+        trained = (
+            f"{spec.copies} copies of the network, whose logits were averaged, were trained for a total of"
+        )
     return (
-        f"The network was trained{stages} for {length} steps ({seconds:,.0f} "
+        f"{trained} {length} steps ({seconds:,.0f} "
         f"s{' a fold' * (len(steps) > 1)} on "
         f"{plan.device}, {plan.precision}, seed {plan.seed}) on batches of {spec.batch} × "
         f"{_sides([side for side in spec.patch if side > 1])} voxels, with {_listed(list(losses))} and "
