@@ -8,36 +8,19 @@ folder has imagesTs, predicting those is timed too.
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
+from stopwatch import timed
 
 RUNS = ["hippocampus:60s", "hippocampus:5m", "acdc:5m", *(f"sarcoma_pet:2m:{seed}" for seed in range(3))]
-
-
-def timed(*arguments):
-    """Return the seconds and the peak memory in GiB of a legonet command."""
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "legonet", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while True:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, process.memory_info().rss)
-        with suppress(psutil.TimeoutExpired):
-            if process.wait(0.05):
-                sys.exit(f"legonet {arguments[0]} failed.")
-            return time.perf_counter() - started, peak / 2**30
 
 
 def benchmark(run, root, out):
     name, budget, seed = [*run.split(":"), "0"][:3]
     data = root / name
-    seconds, gib = timed(
+    seconds, gib, _ = timed(
         "train", data, "--splits", data / "splits.json", "--budget", budget, "--seed", seed, "--out", out
     )
     summary = json.loads((out / "summary.json").read_bytes())
@@ -51,7 +34,7 @@ def benchmark(run, root, out):
     quality = pd.read_csv(out / "predictions" / "cases.csv", index_col="case")["quality"]
     print(f"{run}: quality estimate against true Dice, Spearman {dice.corr(quality, method='spearman'):.2f}")
     if (data / "imagesTs").is_dir():
-        seconds, gib = timed("predict", out, data / "imagesTs", "--out", f"{out}-masks")
+        seconds, gib, _ = timed("predict", out, data / "imagesTs", "--out", f"{out}-masks")
         print(f"{run}: predicting imagesTs, {seconds:.1f} s, {gib:.2f} GiB", flush=True)
 
 
