@@ -61,6 +61,12 @@ def normalise(values, scan, kind):
     return values if kind == "none" else (values - scan.mean()) / (scan.std() or 1)
 
 
+def moved(values, voxels, dims):
+    for axis in range(-dims, 0):
+        values = values.take(np.arange(values.shape[axis]) - voxels, axis, mode="clip")
+    return values
+
+
 def tiled(image, fill, order, step, session):
     """Steps 5 and 6."""
     patch, short = step["patch"], np.maximum(np.subtract(step["patch"], image.shape), 0)
@@ -76,11 +82,12 @@ def tiled(image, fill, order, step, session):
     axes = [order.index("RAS".index(axis)) - 3 for axis in step["mirror"]]
     views = [flips for count in range(len(axes) + 1) for flips in itertools.combinations(axes, count)]
     total = np.zeros((len(step["classes"]), *image.shape), np.float32)
-    for corner, flips in itertools.product(itertools.product(*starts), views):
+    shifts = range(1 + step.get("shifted", False))
+    for corner, flips, shift in itertools.product(itertools.product(*starts), views, shifts):
         box = tuple(slice(start, start + side) for start, side in zip(corner, patch, strict=True))
-        tile = np.flip(image[box], flips).reshape(1, *step["input_shape"][1:]).astype(np.float32)
-        result = session.run(None, {step["input"]: tile})[0].reshape(-1, *patch)
-        total[:, *box] += weight * np.flip(result, flips)
+        tile = moved(np.flip(image[box], flips), shift, step["dims"]).astype(np.float32)
+        result = session.run(None, {step["input"]: tile.reshape(1, *step["input_shape"][1:])})[0]
+        total[:, *box] += weight * np.flip(moved(result.reshape(-1, *patch), -shift, step["dims"]), flips)
     return (total / total.sum(0))[:, *inside]
 
 

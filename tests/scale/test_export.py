@@ -78,7 +78,7 @@ def blotches(shape):
 def test_the_json_is_enough_for_a_2d_model(save, tmp_path):
     grid = WorkingGrid(follow_slices=True, spacing_mm=(None, 1.5, 1.5))
     changes = {"dims": 2, "grid": grid, "patch": (1, 16, 12), "normalise": ("scan-zscore",), "mirror": (1,)}
-    run = save([changes | {"network": "filter2"}], [(), ()], {3: "a", 485: "b"})
+    run = save([changes | {"network": "filter2", "shifted": True, "copies": 2}], [(), ()], {3: "a", 485: "b"})
     exported = legonet.export(run, tmp_path / "m.onnx")
     ours, theirs = both_masks(run, exported, 300 + 40 * blotches((5, 40, 20)), (6, 1, 1), tmp_path)
     assert set(np.unique(ours)) == {0, 3, 485} and np.mean(ours == theirs) > 0.999
@@ -124,3 +124,11 @@ def test_bad_names_are_refused_at_once(model, tmp_path):
     for name, message in (("mine.onnx", "already exists"), ("m.pt", r"must end in \.onnx")):
         with pytest.raises(InputError, match=message):
             legonet.export(model, tmp_path / name)
+
+
+def test_a_legonet_with_swin_blocks_takes_one_tile_at_a_time(save, tmp_path):
+    options = {"blocks": ["swin"], "width": 4, "bottom": 2, "stem_kernel": 3, "window": 4}
+    run = save([{"network": "lego", "options": options}], [(-1, 1, 0, 1)], {1: "a"})
+    exported = legonet.export(run, tmp_path / "m.onnx")
+    assert json.loads(exported.description.read_text())["passes"][0]["input_shape"] == [1, 1, 8, 8, 8]
+    assert exported.difference < 1e-4

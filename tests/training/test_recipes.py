@@ -196,7 +196,7 @@ def test_batch_norms_settle_for_the_last_fifth_of_a_run(tmp_path):
 
 
 def test_only_a_long_run_on_small_scans_is_shared_among_copies(tmp_path):
-    small, large = [blob(0, (32, 32, 32))], [blob(0, (400, 400, 20), (1, 1, 8))]
+    small, large = [blob(0, (32, 32, 32))], [blob(0, (400, 400, 24), (1, 1, 8))]
     runs = ((small, 1000), (small, 4000), (small, 50_000), (large, 50_000))
     plans = [plan_for(cases, tmp_path, steps=steps, options={"spacing": 1}) for cases, steps in runs]
     assert [plan.passes[-1].copies for plan in plans] == [1, 2, 4, 1]

@@ -44,6 +44,8 @@ _STEPS = {
     "6 run": (
         "Run `file` on float32 tiles of `input_shape`. It gives the mean probabilities of the `folds`, in "
         "the order of `classes`. Average over every combination of flips along the patient's `mirror` axes. "
+        "With `shifted`, also over each of those views moved one voxel up each of the network's axes, with "
+        "the edge repeated, and its result moved back likewise. "
         "Blend tiles with the weight exp(-8 t^2) along each axis, t running from -1 to 1 across the tile."
     ),
     "7 locate": (
@@ -82,6 +84,7 @@ def _describe_pass(spec: Pass, labels: dict[int, str], file: str, graph: Graph) 
         "dims": spec.dims,
         "patch": (1, *spec.patch[1:]) if spec.dims == 2 else spec.patch,
         "mirror": [_AXES[axis] for axis in spec.mirror],
+        "shifted": spec.shifted,
     } | ({"margin_mm": spec.margin_mm} if spec.locates else {})
 
 

@@ -80,10 +80,26 @@ class Pass:
     optimiser: Optimiser
     near_labels: float = 0.0  # share of the patches that are placed on a label
     mirror: tuple[int, ...] = ()  # patient axes whose mirror images are averaged at prediction
+    shifted: bool = False  # each of those views is also predicted one voxel further along the network's axes
     copies: int = 1  # of the network, which learn apart and whose logits are averaged
     locates: bool = False
     margin_mm: float = 0.0  # around what it finds
     share: float = 1.0  # of the time or steps
+
+    @property
+    def views(self) -> int:
+        """How many times a network runs on each tile."""
+        return (self.copies * (1 + self.shifted)) << len(self.mirror)
+
+    @property
+    def averaged(self) -> list[str]:
+        """Those views in words."""
+        kinds = {
+            f"{self.copies} copies of the network": self.copies > 1,
+            "mirror images": self.mirror,
+            "a view shifted by one voxel": self.shifted,
+        }
+        return [kind for kind, used in kinds.items() if used]
 
     @property
     def spelt_options(self) -> str:

@@ -51,6 +51,12 @@ def for_prediction(network: nn.Module, device: torch.device) -> nn.Module:
     return place(network, device)
 
 
+def _moved(maps: Tensor, voxels: int, dims: int) -> Tensor:
+    """Along the last `dims` axes, with the edge repeated."""
+    pads = (voxels, -voxels) * dims + (0, 0) * (3 - dims)
+    return functional.pad(maps, pads, mode="replicate") if voxels else maps
+
+
 class _Confidence:
     """Sums, over slabs, what the expected Dice of each label needs."""
 
@@ -105,11 +111,13 @@ class Predictor:
     def _probabilities(self, index: int, layout: Layout, windows: Sequence[Tensor], tiles: Tensor) -> Tensor:
         spec, total = self._passes[index], None
         axes = [2 + layout.axes.index(axis) for axis in spec.mirror]
-        views = [flips for count in range(len(axes) + 1) for flips in itertools.combinations(axes, count)]
+        mirrors = [flips for count in range(len(axes) + 1) for flips in itertools.combinations(axes, count)]
+        views = list(itertools.product(mirrors, range(1 + spec.shifted)))
         for networks, window in zip(self._networks, windows, strict=True):
             image = normalise(tiles, window, logarithm="pet" in spec.normalise)
-            for flips in views:
-                result = self._forward(networks[index], image.flip(flips) if flips else image, spec.dims)
+            for flips, shift in views:
+                view = _moved(image.flip(flips) if flips else image, shift, spec.dims)
+                result = _moved(self._forward(networks[index], view, spec.dims), -shift, spec.dims)
                 result = result.flip(flips) if flips else result
                 total = result if total is None else total.add_(result)
         assert total is not None

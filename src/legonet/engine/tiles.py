@@ -55,8 +55,7 @@ def tile_starts(shape: Sequence[int], tile: Sequence[int], dims: int) -> list[li
 
 def voxels_computed(shape: Sequence[int], spec: Pass) -> int:
     tile = tile_shape(shape, spec)
-    tiles = prod(map(len, tile_starts(shape, tile, spec.dims)))
-    return prod(tile) * tiles * 2 ** len(spec.mirror) * spec.copies
+    return prod(tile) * prod(map(len, tile_starts(shape, tile, spec.dims))) * spec.views
 
 
 @dataclass(frozen=True)

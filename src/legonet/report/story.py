@@ -91,9 +91,7 @@ def _training(card: Card, spec: Pass, curve: pd.DataFrame) -> str:
     stages = f", in {len(spec.stages)} stages," if len(spec.stages) > 1 else ""
     trained = f"The network was trained{stages} for"
     if spec.copies > 1:
-        trained = (
-            f"{spec.copies} copies of the network, whose logits were averaged, were trained for a total of"
-        )
+        trained = f"{spec.copies} copies of the network were trained apart, for a total of"
     return (
         f"{trained} {length} steps ({seconds:,.0f} "
         f"s{' a fold' * (len(steps) > 1)} on "
@@ -117,7 +115,8 @@ def _clean_up(card: Card) -> str:
 
 
 def _evaluation(card: Card, sample: Sample, summary: Mapping[str, Any]) -> list[str]:
-    sentences = ["Predictions were averaged over mirror images."] if card.plan.passes[-1].mirror else []
+    averaged = card.plan.passes[-1].averaged
+    sentences = [f"Predictions were averaged over {_listed(averaged)}."] if averaged else []
     sentences.append(_clean_up(card))
     if any(fold["fold"] not in ("test", "not given") for fold in summary["folds"]):
         which = "each" if len(card.members) == sample.fold_count else "one"

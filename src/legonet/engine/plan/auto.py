@@ -10,6 +10,7 @@ from legonet.core import catalog
 from legonet.core.methods import Options
 from legonet.core.specs import Augment, Optimiser, Pass, Reason
 from legonet.engine.intensity import NORMALISATIONS
+from legonet.engine.plan.averaging import copies_that_pay, why_averaged, with_copies, with_views
 from legonet.engine.plan.cohort import AXIS_NAMES, Cohort
 from legonet.engine.plan.design import Design, stages_for, switched
 from legonet.engine.plan.geometry import (
@@ -31,11 +32,7 @@ _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
 _SETTLE_NORMS_FROM = 0.8
 # The epochs and steps from which the second and third levels of augmentation pay.
-_LENGTH_FOR_LEVEL = ((25, 400), (60, 1000))
-# One network gains little after so many epochs and steps. The mean of several gains more.
-_COPY_EPOCHS, _COPY_STEPS, _MOST_COPIES = 25, 2000, 4
-# In all the copies and views of one scan. Past that, averaging them slows a cohort too much.
-_AVERAGED_VOXELS = 2_000_000
+_LENGTH_FOR_LEVEL = ((25, 400), (40, 1000))
 _LEVELS = (
     Augment(),
     Augment(warp_chance=0.4, rotate_deg=12, zoom=0.12, shift=0.06, gamma=0.25, contrast=0.15, noise=0.1),
@@ -144,11 +141,10 @@ class AutoRecipe:
             augment = replace(augment, gamma=augment.gamma / 3, contrast=augment.contrast / 2)
         return switched(augment, self.request.settings, on=_LEVELS[-1])
 
-    def _copies(self, steps: float, epochs: float, voxels: float) -> int:
+    def _copies(self, dims: int, steps: float, epochs: float, voxels: float) -> int:
         request = self.request
-        affordable = min(epochs / _COPY_EPOCHS, steps / _COPY_STEPS, _AVERAGED_VOXELS / voxels)
-        most = _MOST_COPIES if request.method.name == catalog.DEFAULT_METHOD else 1
-        return 1 if request.task else int(request.settings.get("copies", np.clip(affordable, 1, most)))
+        usual = copies_that_pay(dims, steps, epochs, voxels) if request.model == catalog.DEFAULT_METHOD else 1
+        return 1 if request.task else int(request.settings.get("copies", usual))
 
     def finish(self, design: Design, steps: float, epochs: float) -> Design:
         """Set copies and augmentation, now that it is known how often each scan will be seen."""
@@ -157,7 +153,7 @@ class AutoRecipe:
             [design.region] if design.region else [one.grid.shape for one in self.cohort.layouts(last.grid)]
         )
         voxels = float(np.median([prod(shape) for shape in shapes]))
-        copies = self._copies(steps, epochs, voxels)
+        copies = self._copies(last.dims, steps, epochs, voxels)
         steps, epochs = steps / copies, epochs / copies
         earned = 1 + sum(epochs >= least[0] and steps >= least[1] for least in _LENGTH_FOR_LEVEL)
         level = settings.get("augment", earned)
@@ -165,14 +161,14 @@ class AutoRecipe:
         safe = [axis for axis in last.grid.world_axes[-last.dims :] if axis not in unsafe]
         flips = safe if settings.get("flip", level == 3) else []
         passes = []
-        for spec in (*design.passes[:-1], _copied(last, copies)):
+        for spec in (*design.passes[:-1], with_copies(last, copies)):
             augment = self._augment(level, spec.dims, spec.grid.follow_slices, () if spec.locates else flips)
-            mirror = augment.flips if voxels * copies * 2 ** len(augment.flips) <= _AVERAGED_VOXELS else ()
-            default = spec.network == catalog.DEFAULT_METHOD
-            optimiser = replace(spec.optimiser, settle_norms_from=_SETTLE_NORMS_FROM if default else None)
-            passes.append(
-                replace(spec, augments=(augment,) * len(spec.stages), mirror=mirror, optimiser=optimiser)
-            )
+            spec = replace(spec, augments=(augment,) * len(spec.stages))
+            if spec.network == catalog.DEFAULT_METHOD:
+                spec = replace(spec, optimiser=replace(spec.optimiser, settle_norms_from=_SETTLE_NORMS_FROM))
+            passes.append(spec)
+        if settings.get("views", True) and not self.request.task:
+            passes[-1] = with_views(passes[-1], voxels, long_run=earned > 1)
         why_level = (
             "as you asked" if "augment" in settings else f"there is time for about {epochs:.3g} epochs"
         )
@@ -184,22 +180,8 @@ class AutoRecipe:
             ),
             Reason(
                 setting="Flips",
-                value=(", ".join(AXIS_NAMES[axis] for axis in flips) or "none")
-                + ", also at prediction" * bool(passes[-1].mirror),
+                value=", ".join(AXIS_NAMES[axis] for axis in flips) or "none",
                 why="; ".join(why_flips + never) or "no label keeps to one side",
             ),
         )
-        why_copies = "as you asked" if "copies" in settings else "one network would have stopped gaining"
-        averaged = (Reason(setting="Networks averaged", value=str(copies), why=why_copies),) * (copies > 1)
-        return Design(passes=tuple(passes), reasons=design.reasons + averaged + reasons)
-
-
-def _copied(spec: Pass, copies: int) -> Pass:
-    if copies == 1:
-        return spec
-    (stage,) = spec.stages
-    stages = (
-        replace(stage, name=f"copy {n + 1}", on=str(n), trains=(str(n),), share=1 / copies)
-        for n in range(copies)
-    )
-    return replace(spec, copies=copies, stages=tuple(stages))
+        return Design(passes=tuple(passes), reasons=design.reasons + reasons + why_averaged(passes[-1]))

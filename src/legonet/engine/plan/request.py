@@ -53,6 +53,7 @@ RECIPE_OPTIONS: Mapping[str, Mapping[str, Rule]] = {
         "patch": _SIZE,
         "spacing": ("millimetres, such as 1 or 5x1x1", _sides((int, float))),
         "locate": _SWITCH,
+        "views": _SWITCH,
         "copies": _one_of(*range(1, 9)),
     },
     "paper": _EITHER_RECIPE | {"size": _SIZE, "patience": _COUNT},
