@@ -52,6 +52,10 @@ def test_fused_attention_keeps_no_weights():
     "operation",
     [
         lambda x: (x[:, :1] * x[0, :, :1], x > 0, x.long() / 2, F.gelu(x)),
+        lambda x: (
+            F.conv2d(x, x.new_ones(6, x.shape[1] // 2, 3, 2), None, (2, 1), (1, 2), (1, 2), 2),
+            F.conv_transpose2d(x, x.new_ones(x.shape[1], 3, 3, 2), None, 2, 1, 1, 2, (1, 2)),
+        ),
         lambda x: (torch.cat([x, x[:, :1]], 1), x.mean((2, -1)), *torch.var_mean(x, (2, 3), keepdim=True)),
         lambda x: (F.interpolate(x, scale_factor=2, mode="bilinear"), F.interpolate(x, (5, 5)), x.softmax(1)),
         lambda x: (

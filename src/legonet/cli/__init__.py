@@ -4,6 +4,8 @@ Each public module here is a command and defines `command`. They import the API 
 keeps `--help` quick.
 """
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -13,6 +15,8 @@ import typer
 
 import legonet
 from legonet.core.errors import InputError, TrainingError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,8 +47,21 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _hasten_start_up() -> None:
+    """These change the whole process, so the API leaves them alone."""
+    # Imports make a million objects that stay, and the collector would look at them again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    if len(sys.argv) > 2 and "--help" not in sys.argv and "pydicom" not in sys.modules:
+        # nibabel would import pydicom and its decoders, for a header extension that we never read.
+        sys.modules["pydicom"] = None  # type: ignore[assignment]
+        import_module("nibabel")
+        del sys.modules["pydicom"]
+
+
 def main() -> None:
     """Run a command. Exit with 2 for bad input, and with 1 where the work itself failed."""
+    _hasten_start_up()
     try:
         build_app()(prog_name="legonet")
     except (InputError, TrainingError, OSError) as error:

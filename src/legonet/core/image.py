@@ -175,10 +175,14 @@ class Mask:
 def bounding_box(array: NDArray[Any], margin: int | Sequence[int] = 0) -> Box | None:
     """The tightest box around the non-zero voxels, grown by `margin` inside the array; None if empty."""
     box = [slice(0, n) for n in array.shape]
+    # `any` first converts every value to a boolean, which takes ten times as long as a maximum.
+    whole_numbers = array.dtype.kind in "iu"
+    array = array.view(f"u{array.itemsize}") if whole_numbers else array
     # Start along the axis that is slowest in memory: it is the quickest to scan, and shrinks the rest.
     for axis in np.argsort(np.abs(array.strides))[::-1]:
         others = tuple(other for other in range(array.ndim) if other != axis)
-        found = np.flatnonzero(array[tuple(box)].any(axis=others))
+        rest = array[tuple(box)]
+        found = np.flatnonzero(rest.max(others, initial=0) if whole_numbers else rest.any(others))
         if not found.size:
             return None
         box[axis] = slice(int(found[0]), int(found[-1]) + 1)

@@ -171,7 +171,7 @@ class Predictor:
     def _predict(self, scan: Volume, tiling: Tiling) -> Prediction:
         samples, confidence = sample_voxels(scan), _Confidence(len(self._labels))
         values = np.array([0, *sorted(self._labels)], label_dtype(list(self._labels)))
-        labels = np.zeros_like(scan.data[0], values.dtype, subok=False)
+        labels = np.zeros(scan.grid.shape, values.dtype, "F" if scan.data[0].flags.f_contiguous else "C")
         for box in self.locate(scan, samples):
             layout = Layout(scan.grid, tiling.spec.grid, box)
             slabs = self._slabs(len(self._passes) - 1, scan, samples, layout, tiling)

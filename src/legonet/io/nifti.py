@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2. nibabel parses the header; ISA-L inflates the voxels straight into their array."""
+"""NIfTI-1 and NIfTI-2. nibabel parses the header, and ISA-L inflates the voxels."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from legonet.core.errors import InputError
 from legonet.core.image import Grid, Volume
 from legonet.io.sources import nifti_pair, require_one_volume, require_sane_size
+from legonet.io.voxels import gzipped, read_voxels, write_voxels
 
 _GEOMETRY_FIELDS = [
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
@@ -106,27 +107,17 @@ def read(path: Path, channels: int = 1) -> Volume:
             require_one_volume(shape[3])
         if voxels_path == header_path:
             labels = _label_names(file.read(max(offset - header.sizeof_hdr, 4)))
-            data = _read_voxels(file, shape, dtype)
+            data = read_voxels(file, shape, dtype)
         else:
             with _opened(voxels_path) as voxels:
                 voxels.read(offset)
-                labels, data = {}, _read_voxels(voxels, shape, dtype)
+                labels, data = {}, read_voxels(voxels, shape, dtype)
     affine, notes = _affine(header)
+    data = data.transpose(3, 0, 1, 2)
     grid = Grid(shape=data.shape[1:], affine=affine)
     return Volume(
         data=_scaled(data, header), grid=grid, source=NiftiSource(header, grid, labels), notes=notes
     )
-
-
-def _read_voxels(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    raw = np.empty(prod(shape) * dtype.itemsize, np.uint8)
-    if file.readinto(raw) != raw.size:
-        raise EOFError
-    file.read(1)  # Reaching the end is what checks a gzip file's CRC.
-    data = raw.view(dtype)
-    if not dtype.isnative:
-        data = data.byteswap(inplace=True).view(dtype.newbyteorder())
-    return data.reshape(shape, order="F").transpose(3, 0, 1, 2)
 
 
 def _or_zero(value: float) -> float:
@@ -226,11 +217,6 @@ def write(data: NDArray[Any], grid: Grid, path: Path, source: object, labels: Ma
         header.extensions.append(Nifti1Extension("comment", _NAMES_MARK + names.encode() + b"\n"))
     start = BytesIO()
     header.write_to(start)
-    with path.open("wb") as raw:
-        # With no name or time in the gzip header, equal masks give equal files.
-        zipped = path.name.lower().endswith(".gz")
-        with igzip.IGzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) if zipped else raw as file:
-            file.write(start.getvalue().ljust(int(header["vox_offset"]), b"\0"))
-            step = max(1, (1 << 22) // (grid.shape[0] * grid.shape[1]))
-            for first in range(0, grid.shape[2], step):
-                file.write(data[:, :, first : first + step].tobytes(order="F"))
+    with path.open("wb") as raw, gzipped(raw) if path.name.lower().endswith(".gz") else raw as file:
+        file.write(start.getvalue().ljust(int(header["vox_offset"]), b"\0"))
+        write_voxels(file, data)

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from legonet.core.errors import InputError
-from legonet.core.image import Mask, Volume, label_dtype
+from legonet.core.image import Grid, Mask, Volume, label_dtype
+from legonet.io import nrrd
 from legonet.io.dataset import some_of
 from legonet.io.labels import default_name
 from legonet.io.reading import read_mask
@@ -61,9 +65,7 @@ def write_mask(
     names = dict(sorted(({value: default_name(value) for value in mask.values} | names).items()))
     names = names or {1: default_name(1)}
     if not extension.endswith(".dcm"):
-        from legonet.io import itk
-
-        return itk.write(data, mask.grid, path, names if extension == ".seg.nrrd" else {})
+        return _write_nrrd_or_mha(data, mask.grid, path, names if extension == ".seg.nrrd" else {})
     from legonet.io.dicom import export
     from legonet.io.dicom.stack import DicomSource
 
@@ -90,6 +92,12 @@ def write_scan(volume: Volume, path: PathLike) -> None:
             isinstance(volume.source, nifti.NiftiSource) and volume.source.header.sizeof_hdr == 348
         )
         return nifti.write(volume.data[0], volume.grid, path, volume.source if first_version else None, {})
+    return _write_nrrd_or_mha(volume.data[0], volume.grid, path, {})
+
+
+def _write_nrrd_or_mha(data: NDArray[Any], grid: Grid, path: Path, names: dict[int, str]) -> None:
+    if path.suffix.lower() == ".nrrd":
+        return nrrd.write(data, grid, path, names)
     from legonet.io import itk
 
-    return itk.write(volume.data[0], volume.grid, path, {})
+    return itk.write_mha(data, grid, path)

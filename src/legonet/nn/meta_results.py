@@ -53,9 +53,23 @@ def _resized(x: Tensor, sides: Sequence[int], *_: Any) -> Tensor:
     return _like(x, (*x.shape[:2], *sides))
 
 
+def _convolved(x: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> Any:
+    stride, padding, dilation, transposed, extra, groups = geometry
+    sides = []
+    for axis, (side, kernel) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
+        step, pad, gap, more = (values[axis % len(values)] for values in (stride, padding, dilation, extra))
+        lost = gap * (kernel - 1) + 1 - 2 * pad
+        sides.append((side - 1) * step + lost + more if transposed else (side - lost) // step + 1)
+    inputs, outputs = (weight.shape[1] * groups, len(weight))[:: -1 if transposed else 1]
+    if x.shape[1] != inputs or min(sides) < 1:
+        return aten.convolution.default(x, weight, bias, *geometry)  # It says what is wrong.
+    return x.new_empty(len(x), outputs, *sides)
+
+
 _RULES: dict[Any, Callable[..., Any]] = {
     aten.addmm.default: lambda _, a, b, **__: a.new_empty(len(a), b.shape[1]),
     aten.cat.default: _joined,
+    aten.convolution.default: _convolved,
     aten.stack.default: lambda parts, axis=0: _joined([part.unsqueeze(axis) for part in parts], axis),
     aten.hardswish.default: _like,
     aten._prelu_kernel.default: lambda x, _: _like(x),
