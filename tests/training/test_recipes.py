@@ -199,7 +199,7 @@ def test_only_a_long_run_on_small_scans_is_shared_among_copies(tmp_path):
     small, large = [blob(0, (32, 32, 32))], [blob(0, (400, 400, 24), (1, 1, 8))]
     runs = ((small, 1000), (small, 4000), (small, 50_000), (large, 50_000))
     plans = [plan_for(cases, tmp_path, steps=steps, options={"spacing": 1}) for cases, steps in runs]
-    assert [plan.passes[-1].copies for plan in plans] == [1, 2, 4, 1]
+    assert [plan.passes[-1].copies for plan in plans] == [1, 2, 5, 1]
 
 
 def test_copies_learn_apart_and_each_can_start_a_later_model(tmp_path):

@@ -17,6 +17,7 @@ from legonet.engine.device import describe, faster_precision, free_bytes, native
 from legonet.engine.folds import epoch_steps
 from legonet.engine.layout import Layout
 from legonet.engine.plan.auto import AutoRecipe
+from legonet.engine.plan.averaging import copies_that_pay, steps_for_all_copies
 from legonet.engine.plan.cohort import Cohort
 from legonet.engine.plan.cost import Pace, count, require_memory, time_trial, training_bytes
 from legonet.engine.plan.design import Design, Recipe
@@ -74,8 +75,8 @@ class _Candidate:
         voxels = sum(
             voxels_computed(Layout(grid, passes[0].grid).grid.shape, passes[0]) for grid in load.to_predict
         )
-        if self.design.region:
-            voxels += len(load.to_predict) * voxels_computed(self.design.region, passes[-1])
+        if passes[0].locates:
+            voxels += len(load.to_predict) * voxels_computed(self.design.shape, passes[-1])
         predicting_s = voxels * self.pace.voxel_s
         return predicting_s + len(load.to_predict) * _SCORING_READS * load.reading_s + _REPORT_S
 
@@ -99,9 +100,15 @@ class _Candidate:
         epochs = request.epochs or (spec.optimiser.epochs or 0) * len(spec.stages)
         return (request.steps or epochs * self.epoch_steps) * spec.share
 
+    @property
+    def epochs(self) -> float:
+        return self.steps / self.epoch_steps
+
     def beats(self, smaller: "_Candidate") -> bool:
         planner, wanted = self.planner, max(self.design.steps_wanted, _steps_worth_taking(self.cost))
         request = planner.request
+        if self.design.after_copies and copies_that_pay(smaller.design, smaller.steps, smaller.epochs) > 1:
+            wanted = steps_for_all_copies(wanted, self.epoch_steps)
         if training_bytes(self.cost, planner.precision) > free_bytes(request.device) / 2:
             return False
         if not request.budget_s:
@@ -170,10 +177,10 @@ def make_plan(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) ->
     planner = _Planner(request, cohort, load, shelf)
     recipe = AutoRecipe(request, cohort) if request.recipe == "auto" else PaperRecipe(request, cohort)
     chosen = planner.choose(recipe)
-    design = recipe.finish(chosen.design, chosen.steps, chosen.steps / chosen.epoch_steps)
+    design = recipe.finish(chosen.design, chosen.steps, chosen.epochs)
     epochs = request.epochs
     if not (request.budget_s or request.steps or epochs):
-        epochs = round(chosen.steps / chosen.epoch_steps)
+        epochs = round(chosen.epochs)
         duration = spell_duration(chosen.steps * chosen.pace.step_s * load.folds)
         log.info(
             f"The paper's {epochs} epochs will take up to about {duration} here. --budget compresses them."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
@@ -28,6 +27,7 @@ _OPTIMISER = Optimiser(name="muon", rate=0.02, weight_decay=0.03, schedule="line
 _FINE_TUNING_RATE = 0.5  # from a trained model; a pretrained one has yet to learn any label
 _NORMALISE = {"CT": "ct", "PET": "pet"}
 _SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
+_SIZES_BEFORE_COPIES = 2
 _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
 _SETTLE_NORMS_FROM = 0.8
@@ -67,10 +67,13 @@ class AutoRecipe:
             small = self._design(sizes[0], _SMALL_SCALE)
             if small.passes[-1].dims == 3:
                 yield small
-        for size in sizes:
-            yield self._design(size, 1)
+        for number, size in enumerate(sizes):
+            design = self._design(size, 1)
+            # In 2D a width has a third of the weights, and is not enough so soon.
+            yield replace(design, after_copies=number >= _SIZES_BEFORE_COPIES and design.passes[-1].dims == 3)
         for scale in _LARGE_SCALES:
-            yield replace(self._design(sizes[-1], scale), steps_wanted=_STEPS_FOR_LARGE_SCALES)
+            design = self._design(sizes[-1], scale)
+            yield replace(design, steps_wanted=_STEPS_FOR_LARGE_SCALES, after_copies=True)
 
     def _design(self, size: Options, scale: float) -> Design:
         request, inherited = self.request, self.request.parent and self.request.parent.plan.passes[-1]
@@ -94,8 +97,8 @@ class AutoRecipe:
             reasons.append(
                 Reason(setting="Intensities", value=NORMALISATIONS[kind], why=f"read as {modality}")
             )
-        region = tuple(np.ceil(fine.size_voxels).astype(int).tolist()) if coarse else ()
-        return Design(passes=(*passes, last), reasons=tuple(reasons), region=region)
+        shape = tuple(np.ceil(fine.size_voxels).astype(int).tolist())
+        return Design(passes=(*passes, last), reasons=tuple(reasons), shape=shape)
 
     def _normalise(self) -> tuple[str, ...]:
         stated = self.request.settings.get("normalise")
@@ -141,19 +144,10 @@ class AutoRecipe:
             augment = replace(augment, gamma=augment.gamma / 3, contrast=augment.contrast / 2)
         return switched(augment, self.request.settings, on=_LEVELS[-1])
 
-    def _copies(self, dims: int, steps: float, epochs: float, voxels: float) -> int:
-        request = self.request
-        usual = copies_that_pay(dims, steps, epochs, voxels) if request.model == catalog.DEFAULT_METHOD else 1
-        return 1 if request.task else int(request.settings.get("copies", usual))
-
     def finish(self, design: Design, steps: float, epochs: float) -> Design:
         """Set copies and augmentation, now that it is known how often each scan will be seen."""
         settings, last = self.request.settings, design.passes[-1]
-        shapes = (
-            [design.region] if design.region else [one.grid.shape for one in self.cohort.layouts(last.grid)]
-        )
-        voxels = float(np.median([prod(shape) for shape in shapes]))
-        copies = self._copies(last.dims, steps, epochs, voxels)
+        copies = 1 if self.request.task else settings.get("copies", copies_that_pay(design, steps, epochs))
         steps, epochs = steps / copies, epochs / copies
         earned = 1 + sum(epochs >= least[0] and steps >= least[1] for least in _LENGTH_FOR_LEVEL)
         level = settings.get("augment", earned)
@@ -168,7 +162,7 @@ class AutoRecipe:
                 spec = replace(spec, optimiser=replace(spec.optimiser, settle_norms_from=_SETTLE_NORMS_FROM))
             passes.append(spec)
         if settings.get("views", True) and not self.request.task:
-            passes[-1] = with_views(passes[-1], voxels, long_run=earned > 1)
+            passes[-1] = with_views(passes[-1], design.shape, long_run=earned > 1)
         why_level = (
             "as you asked" if "augment" in settings else f"there is time for about {epochs:.3g} epochs"
         )

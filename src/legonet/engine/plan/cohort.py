@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,7 @@ class Cohort:
     examples: Sequence[Example]
     labels: Mapping[int, str]
     stated_modalities: Sequence[str | None]
+    _layouts: dict[WorkingGrid, list[Layout]] = field(default_factory=dict)
 
     @cached_property
     def modalities(self) -> tuple[str, ...]:
@@ -69,7 +70,9 @@ class Cohort:
         return tuple(sorted({layout.axes[0] for layout in self.layouts(grid)})) if grid.follow_slices else ()
 
     def layouts(self, grid: WorkingGrid) -> list[Layout]:
-        return [Layout(example.scan.grid, grid) for example in self.examples]
+        if grid not in self._layouts:
+            self._layouts[grid] = [Layout(example.scan.grid, grid) for example in self.examples]
+        return self._layouts[grid]
 
     @cached_property
     def reasons_not_to_flip(self) -> dict[int, str]:

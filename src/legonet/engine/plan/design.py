@@ -21,8 +21,9 @@ _JOINT_ALPHA = 10  # the airway paper's Dice and reconstruction terms start equa
 class Design:
     passes: tuple[Pass, ...]
     reasons: tuple[Reason, ...]
-    region: tuple[int, ...] = ()  # the usual voxels of the last pass, where another locates them
+    shape: tuple[int, ...] = ()  # of the usual scan or located region, on the last pass's grid
     steps_wanted: int = 0  # it is better than the design before it only with so many
+    after_copies: bool = False  # more copies of the design before it are the better buy
 
 
 class Recipe(Protocol):
