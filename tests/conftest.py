@@ -1,9 +1,12 @@
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from legonet.core.catalog import _catalog
 
 # Test workers share the cores; several threads each would only get in one another's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -35,3 +38,10 @@ def browser():
         chromium = playwright.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
         yield chromium.new_context(offline=True)
         chromium.close()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def plugins_end_with_their_module():
+    catalog = _catalog()
+    with mock.patch.dict(catalog.methods), mock.patch.dict(catalog.blocks):
+        yield

@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 
 import legonet
 from legonet.cli import build_app
-from legonet.core import catalog
 from legonet.io import write_mask, write_scan
 from legonet.io.phantom import artery_phantom
 
@@ -114,8 +113,6 @@ def run_program(text, names):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_works_as_written(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
-    for table in ("methods", "blocks"):  # A page's plugin must not outlast it.
-        monkeypatch.setattr(catalog._catalog(), table, dict(getattr(catalog._catalog(), table)))
     text, names, tried = page.read_text("utf-8"), {"legonet": legonet, "__name__": "__main__"}, 0
     if "review/" in text:
         save_review()

@@ -25,6 +25,7 @@ def named(names):
         ("case_1 case_2 case_12", 3),
         ("LUNG1-001 LUNG1-002 LUNG1-003", 3),
         ("site1_001 site1_002 site2_001 site2_002", 4),
+        ("patient_site1_001 patient_site1_002 subset1_003", 3),
         ("1.2.3 1.2.4 1.3.4", 3),
         (" ".join(f"{year}_{n}" for year in (2020, 2021) for n in range(20)), 40),
     ],

@@ -217,3 +217,10 @@ def test_names_stay_text_in_the_report_and_the_table(tmp_path, browser):
     assert {"<script>", "=1+1", mask.labels[1]} <= set(page.locator("td").all_inner_texts())
     assert page.evaluate("[window.ran, [...document.images].every(i => i.naturalWidth)]") == [None, True]
     page.close()
+
+
+def test_a_new_mesh_stays_beside_one_that_was_edited(tmp_path):
+    for data in (cube(), np.roll(cube(), 1, 0)):
+        legonet.measure(save_nifti(tmp_path / "a.nii", data), out=tmp_path / "out", mesh=True)
+        (tmp_path / "out/meshes/a_label1.stl").write_text("smoothed by hand")
+    assert (tmp_path / "out/meshes/a_label1-new.stl").stat().st_size > 1000

@@ -196,3 +196,18 @@ def test_same_command_runs_again_but_another_is_refused(tmp_path):
         legonet.evaluate(predictions, references, out=tmp_path / "out")
     with pytest.raises(InputError, match="different predictions"):
         legonet.evaluate(references, references, out=tmp_path / "out")
+
+
+def test_masks_that_all_lack_their_geometry_are_refused_where_the_scan_has_one(tmp_path):
+    scan = save_nifti(tmp_path / "scans/a.nii.gz", CUBE, np.diag([0.5, 0.5, 3, 1]))
+    with pytest.raises(InputError, match="without geometry"):
+        legonet.evaluate(folder(tmp_path / "p", a=MOVED), folder(tmp_path / "r", a=CUBE), scans=scan.parent)
+
+
+def test_a_study_that_was_moved_whole_resumes_but_other_masks_are_refused(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    legonet.evaluate(folder(old / "p", a=MOVED), folder(old / "r", a=CUBE), out=old / "out")
+    old.rename(new)
+    assert legonet.evaluate(new / "p", new / "r", out=new / "out").summary["dice"] == 0.5
+    with pytest.raises(InputError, match="different predictions"):
+        legonet.evaluate(folder(new / "other", a=CUBE), new / "r", out=new / "out")

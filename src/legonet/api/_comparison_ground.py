@@ -27,10 +27,10 @@ from legonet.core.studies import Entry
 from legonet.engine.cache import open_shelf
 from legonet.engine.device import choose_device, tuned_process
 from legonet.engine.model import load_model
-from legonet.engine.plan import Workload
+from legonet.engine.plan import Workload, computing_seconds
 from legonet.engine.plan.cohort import Cohort
 from legonet.engine.plan.request import Request, split_options
-from legonet.engine.rehearsal import computing_seconds, require_plannable
+from legonet.engine.rehearsal import require_plannable
 from legonet.io.cases import Case, Dataset, load_mask, load_scan
 from legonet.io.dataset import counted
 from legonet.io.folds import Splits

@@ -14,7 +14,7 @@ from legonet.core import catalog
 from legonet.core.durations import spell_duration
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import digest
-from legonet.core.methods import Method, Options
+from legonet.core.methods import Method, Options, Stage
 from legonet.core.specs import read_card
 from legonet.core.studies import ENTRY_KEYS, Entry, Settings, Study
 from legonet.engine.plan.request import RECIPE_OPTIONS, TASKS, method_to_train, parse_options, split_options
@@ -22,7 +22,7 @@ from legonet.io.dataset import counted
 
 PRETRAIN_SHARE = 1 / 3
 _FIRST_NETWORKS = {"crop2d": "unet2d", "crop3d": "unet3d", "hybrid": "unet2d"}
-_FINE_TUNING_ONLY = ("alpha", "cleanup", "locate", "patience")
+_FINE_TUNING_ONLY = ("alpha", "cleanup", "copies", "locate", "patience", "views")
 _LONGEST_SLUG = 48  # Windows limits a path to 260 characters
 
 
@@ -182,6 +182,7 @@ class Programme:
     def _imposed(self, settings: Settings) -> Settings:
         method = _method(settings)
         has = {*method.options, *RECIPE_OPTIONS[require_choice("recipe", settings["recipe"], RECIPE_OPTIONS)]}
+        has -= {"copies"} if method.stages != (Stage(),) else set()
         has -= {"dims"} if method.dims else set()
         has -= {"blocks"} if method.name.startswith("legonet-") else set()  # They are named for their blocks.
         has -= set() if self.options_win else settings.keys()

@@ -58,7 +58,7 @@ class Elsewhere:
     @contextmanager
     def _read(self, cases: Sequence[Case]) -> Iterator[tuple[dict[str, Example], Shelf]]:
         with (
-            tempfile.TemporaryDirectory() as scratch,
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
             open_shelf(Path(scratch) / "cache") as shelf,
             tuned_process(),
         ):
@@ -67,10 +67,14 @@ class Elsewhere:
                 scan = load_scan(case)
                 return case.id, make_example(scan, load_mask(case, self.dataset, scan), shelf)
 
-            yield dict(in_threads(read, cases)), shelf
+            examples = dict(in_threads(read, cases))
+            try:
+                yield examples, shelf
+            finally:
+                examples.clear()  # Windows cannot delete a file that is still mapped.
 
     def plan(self, request: Request, cases: Sequence[Case], load: Workload) -> Plan:
-        """The network's size and precision must suit a cluster's workers, and not its login node."""
+        """The network's size and precision must suit a worker, and not the command's own process."""
         with self._read(cases) as (examples, shelf):
             cohort = Cohort(list(examples.values()), self.dataset.labels, self.dataset.modalities)
             return make_plan(replace(request, device=choose_device(self.device)), cohort, load, shelf)

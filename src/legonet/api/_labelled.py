@@ -10,8 +10,10 @@ from typing import Any
 
 from legonet.api._workshop import Workshop
 from legonet.core.errors import InputError
-from legonet.io.cases import Dataset, find_data
+from legonet.core.files import digest, file_digest
+from legonet.io.cases import Dataset, find_data, input_key
 from legonet.io.checks import check_data
+from legonet.io.folds import Splits
 
 log = logging.getLogger(__name__)
 
@@ -61,3 +63,13 @@ def read_checked(shop: Workshop, dataset: Dataset) -> Dataset:
     log.info(checked.dataset.grouping)
     shop.voxel_keys = checked.voxel_keys
     return checked.dataset
+
+
+def data_settings(dataset: Dataset, splits: Splits | None, labels: Sequence[str]) -> dict[str, Any]:
+    """How an output folder remembers its data."""
+    in_file = isinstance(splits, str | Path) and Path(splits).is_file()
+    return {
+        "data": digest([(c.id, c.patient, c.site, c.corrected, input_key(c)) for c in dataset.cases]),
+        "--splits": file_digest(Path(str(splits))) if in_file else digest(splits or dataset.splits),
+        "--label": list(labels),
+    }

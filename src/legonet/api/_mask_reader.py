@@ -115,7 +115,9 @@ class MaskReader:
             gridded = {n: source for n, source in enumerate(sources) if _has_grid(source)}
             whole = dict(zip(gridded, self._map(self.read, gridded.values()), strict=True))
         masks = list(whole.values())
-        if len(masks) == len(sources) and all(masks[0].grid.same_as(mask.grid) for mask in masks[1:]):
+        alike = len(masks) == len(sources) and all(masks[0].grid.same_as(mask.grid) for mask in masks[1:])
+        # Masks that were all saved without geometry agree with one another, and only the scan can tell.
+        if alike and not (case.scans and np.array_equal(abs(masks[0].grid.affine), np.eye(4))):
             return None, masks
         if case.scans:
             scan = load_scan(case)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from legonet.core.errors import InputError
-from legonet.core.files import digest
+from legonet.core.files import RELATIVE, digest
 from legonet.core.image import Mask
 from legonet.core.progress import progress
 from legonet.core.threads import in_threads
@@ -22,7 +22,7 @@ from legonet.io.cases import Case, find_data, find_masks, find_scans, marking_co
 from legonet.io.dataset import counted, raise_errors, some_of
 from legonet.io.levels import Levels, read_levels
 from legonet.io.patients import group_patients, merge_patients
-from legonet.io.sources import MaskSource, describe
+from legonet.io.sources import MaskSource, PathLike, describe
 from legonet.io.tables import parse_flag, read_rows
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,10 @@ class MaskSet:
         }
 
 
+class Readings(dict[str, list[Any]]):
+    """Each reader's sets of masks, as the user gave them."""
+
+
 @dataclass(frozen=True)
 class Scored:
     """What is kept of a case once its voxels have been let go."""
@@ -107,9 +111,26 @@ def is_one_mask(given: Any) -> bool:
     return isinstance(given, Mask) or bool(path and path.is_file() and not is_table(path))
 
 
-def setting_of(given: Any) -> str:
-    """How an output folder remembers an input. A path may hold a patient's name, so it is hashed."""
-    return digest(Path(given).expanduser().resolve()) if isinstance(given, str | os.PathLike) else "values"
+def remembered(inputs: Mapping[str, Any], out: PathLike | None) -> dict[str, Any]:
+    """Inputs as an output folder's settings: where they lie, and the way there, which survives a move.
+
+    A path may hold a patient's name, so it is hashed.
+    """
+    home = Path(out or ".").expanduser().resolve()
+
+    def place(given: Any, relative: bool) -> Any:
+        if isinstance(given, Readings):
+            return {name: [place(one, relative) for one in own] for name, own in given.items()}
+        if not isinstance(given, str | os.PathLike):
+            return None if given is None else "values"
+        path = Path(given).expanduser().resolve()
+        return digest(os.path.relpath(path, home) if relative and path.drive == home.drive else path)
+
+    return {
+        name + RELATIVE * relative: place(given, relative)
+        for name, given in inputs.items()
+        for relative in (False, True)
+    }
 
 
 def with_scans(cases: Mapping[str, Case], scans: Any, series: str | None) -> dict[str, Case]:

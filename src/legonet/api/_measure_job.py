@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from legonet.analysis.measure import Measurement, RadiomicsSettings, measure_case
 from legonet.api._mask_reader import MaskReader
-from legonet.api._saved import saved_or_made
+from legonet.api._saved import file_stem, saved_or_made
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder
 from legonet.core.image import Mask, Volume
@@ -71,7 +70,10 @@ class MeasureJob:
 
     def regions(self, name: str, label: int) -> tuple[Volume | None, Mask]:
         """The scan, and what was measured in it."""
-        scan, mask, measurement = self._measured(name)
+        without_features = {"radiomics": "rima" if self.mask_is else "volume"}.get(
+            self.protocol, self.protocol
+        )
+        scan, mask, measurement = replace(self, protocol=without_features)._measured(name)
         return scan, measurement.regions(label, mask)
 
     def result(self, name: str, folder: OutputFolder | None) -> dict[str, Any]:
@@ -85,7 +87,7 @@ class MeasureJob:
     def _made(self, name: str, folder: OutputFolder | None) -> dict[str, Any]:
         scan, mask, measurement = self._measured(name)
         notes = "; ".join(dict.fromkeys([*(scan.notes if scan else ()), *mask.notes]))
-        stem = re.sub(r"[/\\]|^\.", lambda match: f"%{ord(match[0]):02X}", name)
+        stem = file_stem(name)
         files: dict[str, Any] = {}
         for label, found in measurement.findings.items():
             if self.mesh and (part := found.measured):
@@ -94,14 +96,17 @@ class MeasureJob:
         if self.training_labels and any(found.parts for found in measurement.findings.values()):
             grown = measurement.training_label(mask)
             files[f"{TRAINING_LABELS}/{stem}.nii.gz"] = partial(write_mask, grown, like=scan)
-        if folder:
-            for file, content in files.items():
-                folder.write(file, content)
+        # Where the user has edited a file, the new one has another name.
+        written = (
+            [folder.write(*file).relative_to(folder.path).as_posix() for file in files.items()]
+            if folder
+            else []
+        )
         return {
             "rows": [row | {"notes": notes} for row in measurement.rows],
             "profiles": [
                 {"label": label} | {column: values.tolist() for column, values in profile.items()}
                 for label, profile in measurement.profiles.items()
             ],
-            "files": list(files),
+            "files": written,
         }

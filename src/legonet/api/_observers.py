@@ -17,6 +17,7 @@ from legonet.api import _mask_sets as sets
 from legonet.api._mask_reader import MaskReader
 from legonet.api._mask_sets import MaskSet, Scored
 from legonet.api._measuring import Measuring, compare_measurements
+from legonet.api._saved import file_stem
 from legonet.api._study import Agreement, Options, require_scores, summary_of
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder
@@ -71,7 +72,7 @@ class _Study:
         if self.consensus_folder and len(drawn) > 1:
             agreed, like = consensus(read[: len(drawn)], labels), scan or read[0]
             self.consensus_folder.write(
-                f"consensus/{name}.nii.gz", lambda path: write_mask(agreed, path, like=like)
+                f"consensus/{file_stem(name)}.nii.gz", lambda path: write_mask(agreed, path, like=like)
             )
         return Scored(rows, self.measuring.rows(name, masks, scan, labels) if self.measuring else [], problem)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -10,6 +11,11 @@ import legonet
 from legonet.core.files import OutputFolder, digest, write_atomically
 from legonet.core.tables import to_csv
 from legonet.io.cases import Case, private_key
+
+
+def file_stem(case: str) -> str:
+    """A table of masks may give any id, but its files must stay in their folder."""
+    return re.sub(r"[/\\]|^\.", lambda match: f"%{ord(match[0]):02X}", case)
 
 
 def saved_or_made(

@@ -99,10 +99,12 @@ class Workshop:
         """A resumed run keeps its plan, since another timed trial might choose another."""
         path = self.folder.state / "plan.json"
         if not path.is_file():
-            if spread and Executor(spread[0].name).on_cluster:
-                waiting = Clock()
-                plan = spread[0].submit(spread[1].plan, self.request, cases, load).result()
-                self.clock.charge(-waiting.spent_s)
+            if spread:
+                (jobs, elsewhere), waiting = spread, Clock()
+                plan = replace(
+                    jobs.submit(elsewhere.plan, self.request, cases, load).result(), side_by_side=1
+                )
+                self.clock.charge(-waiting.spent_s if Executor(jobs.name).on_cluster else 0)
             else:
                 plan = make_plan(self.request, cohort, load, self.shelf)
             write_atomically(path, to_json(plan))
@@ -123,9 +125,10 @@ class Workshop:
         """Plan, train each fold on its cases, and save the model. Returns it with its learning curve."""
         checkpoints, clock = self.folder.state / "checkpoints", self.clock
         if self._holds(CARD_FILE, CURVE_FILE):
-            curve = from_csv(self.folder.path / CURVE_FILE)
-            clock.charge(curve.groupby(["fold", "stage"])["seconds"].max().sum())
-            return load_model(self.folder.path), curve
+            model, curve = load_model(self.folder.path), from_csv(self.folder.path / CURVE_FILE)
+            at_once = min(spread[0].workers, len(folds)) if spread else model.card.plan.side_by_side
+            clock.charge(curve.groupby(["fold", "stage"])["seconds"].max().sum() / at_once)
+            return model, curve
         cases = list({case.id: case for own in folds.values() for case in own}.values())
         cohort = Cohort([self.examples[case.id] for case in cases], labels, modalities)
         load = Workload(
@@ -138,11 +141,12 @@ class Workshop:
         plan = once(partial(self._plan, cases, cohort, load, spread))
         if spread:
             (jobs, elsewhere), plan = spread, replace(plan, side_by_side=1)
-            each_s = ((plan.budget_s or 0) - plan.finishing_s - 2 * clock.spent_s) / load.folds
+            each_s = ((plan.budget_s or 0) - plan.finishing_s - clock.spent_s - load.spent_s) / load.folds
             elsewhere.train_folds(jobs, folds, plan, checkpoints.resolve(), max(each_s, 1))
             clock = Clock()  # The folds' time has passed once already.
         trained = Training(
-            plan=plan,
+            # After jobs no step is left to take, and this machine may lack the workers' bf16.
+            plan=replace(plan, precision="float32") if spread else plan,
             labels=labels,
             parent=self.parent,
             first=first,
@@ -202,7 +206,7 @@ def open_workshop(
         stack.enter_context(ranks.joined(request.device))
         if ranks.own():
             folder, scratch = (
-                OutputFolder(Path(out)),
+                OutputFolder(Path(out).expanduser()),
                 Path(stack.enter_context(tempfile.TemporaryDirectory())),
             )
         else:

@@ -11,7 +11,7 @@ from typing import Any
 
 from legonet.analysis.agreement import MARGIN_DICE
 from legonet.api import _corrections, _observers
-from legonet.api._mask_sets import MaskSet, setting_of
+from legonet.api._mask_sets import MaskSet, Readings, remembered
 from legonet.api._study import Agreement, Options
 from legonet.core.errors import InputError
 from legonet.core.files import output_folder
@@ -60,11 +60,9 @@ def agree(
         }
         run = partial(_observers.run, found, predicted, margin, consensus, options)
 
-    settings = {
-        "--reader": {name: list(map(setting_of, own)) for name, own in readings.items()},
-        "--model": predicted and setting_of(model),
-        "--corrected": None if corrected is None else setting_of(corrected),
-    } | {"--label": labels, "--protocol": protocol, "--mask-is": mask_is, "--margin": margin}
+    inputs = {"--reader": Readings(readings), "--model": model, "--corrected": corrected, "--levels": levels}
+    chosen = {"--label": labels, "--protocol": protocol, "--mask-is": mask_is, "--margin": margin}
+    settings = remembered(inputs, out) | chosen | {"--series": series}
     with nullcontext() if out is None else output_folder(out, "agree", settings) as folder:
         return run(folder)
 

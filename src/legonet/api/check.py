@@ -35,7 +35,7 @@ def check(
             as a CSV to edit and then give as the data. The result's `table` is that list.
     """
     if write_cases is not None:
-        return _list_cases(data, series, Path(write_cases))
+        return _list_cases(data, series, Path(write_cases).expanduser())
     checked = check_data(find_data(data, series=series, labels=labels))
     log.info(checked.dataset.grouping)
     checked.log()

@@ -18,12 +18,12 @@ from legonet.api._comparison_runs import Failure, Heat, read_runs, require_same_
 from legonet.api._comparison_tasks import Length, Programme, Task, with_needs
 from legonet.api._comparison_training import Trainer
 from legonet.api._held_out import Division
-from legonet.api._labelled import as_share, find_with_test
+from legonet.api._labelled import as_share, data_settings, find_with_test
 from legonet.api._runs import DEFAULT_BUDGET
 from legonet.core import catalog
 from legonet.core.durations import parse_duration
 from legonet.core.errors import InputError
-from legonet.core.files import OutputFolder, digest, file_digest, output_folder
+from legonet.core.files import OutputFolder, digest, output_folder
 from legonet.core.jobs import Executor
 from legonet.core.methods import Options
 from legonet.core.studies import Entry, Round, Settings, Study, load_study, parse_method
@@ -109,7 +109,7 @@ def compare(
     test_share = as_share(chosen.get("test"))
     dataset, test_ids = find_with_test(sources[0], None if test_share else chosen.get("test"), series, labels)
     ground = Ground(
-        out=Path(out),
+        out=Path(out).expanduser(),
         data=sources[0],
         folds=str(chosen.get("folds", 5)).lower(),
         fold=str(chosen.get("fold", "all")),
@@ -216,18 +216,13 @@ def _programme(
 def _settings(
     programme: Programme, tasks: Sequence[Task], ground: Ground, dataset: Dataset
 ) -> dict[str, Any]:
-    in_file = isinstance(ground.splits, str | Path) and Path(ground.splits).is_file()
     return {
-        "data": digest([(c.id, c.patient, c.site, c.corrected, input_key(c)) for c in dataset.cases]),
+        **data_settings(dataset, ground.splits, ground.labels),
         "length of training": asdict(programme.length),
         "set of methods": digest([(task.kind, task.seed) for task in tasks]),
         "--init": sorted({model_key(Path(task.init)) for task in with_needs(tasks) if task.init}),
         "--folds": ground.folds,
         "--fold": ground.fold,
-        "--splits": file_digest(Path(str(ground.splits)))
-        if in_file
-        else digest(ground.splits or dataset.splits),
-        "--label": list(ground.labels),
     }
 
 

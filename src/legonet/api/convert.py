@@ -35,7 +35,7 @@ def convert(
         labels: Which structures to take, as in `rima=Segment_1,RIMA`. Where they overlap, the first wins.
         series: Which DICOM series to take from the scan's folder.
     """
-    out = Path(out)
+    out = Path(out).expanduser()
     mask_format = require_extension(out, MASK_EXTENSIONS) not in SCAN_EXTENSIONS
     source = source if isinstance(source, Volume | Mask) else existing(source)
     wants_mask = mask_format or like is not None or bool(labels)

@@ -18,6 +18,7 @@ from legonet.api import _mask_sets as sets
 from legonet.api._mask_reader import MaskReader
 from legonet.api._mask_sets import MaskSet, Scored
 from legonet.api._measuring import Measuring, compare_measurements
+from legonet.api._saved import write_private_key
 from legonet.core.errors import InputError
 from legonet.core.files import OutputFolder, output_folder
 from legonet.core.image import Mask, Volume
@@ -105,7 +106,10 @@ def evaluate(
     measuring = Measuring.of(protocol, mask_is, levels, cases)
     job = _Job(cases, sources, drawn.sources, left_out, reader, measuring, tolerance_mm)
 
-    settings = {"predictions": sets.setting_of(predictions), "references": sets.setting_of(references)}
+    settings = sets.remembered(
+        {"predictions": predictions, "references": references, "--levels": levels}, out
+    )
+    settings["--series"] = series
     options = {"--label": labels, "--tolerance": tolerance_mm, "--protocol": protocol, "--mask-is": mask_is}
     with nullcontext() if out is None else output_folder(out, "evaluate", settings | options) as folder:
         return _run(job, folder, started)
@@ -145,6 +149,7 @@ def _run(job: _Job, folder: OutputFolder | None, started: float) -> Evaluation:
 
     agreement, extra = compare_measurements(job.measuring, done, patients, [_SIDES], folder)
     if folder:
+        write_private_key(folder, job.cases.values())
         folder.write("scores.csv", to_csv(scores))
         extra += problem_sections(failed)
         title = "Predictions against references"

@@ -54,7 +54,7 @@ def export(
         fold: Only this one, where by default the graph averages them all.
         plugins: Python files that register the model's own blocks or network.
     """
-    out = Path(out)
+    out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out}: the name must end in .onnx.")
     description = out.with_name(f"{out.name}.json")

@@ -99,7 +99,7 @@ def measure_cohort(
         training_labels=training_labels,
     )
     inputs = {"masks": masks, "--scans": scans, "--levels": levels, "--review": review}
-    settings = {name: None if given is None else sets.setting_of(given) for name, given in inputs.items()} | {
+    settings = sets.remembered(inputs, out) | {
         "--protocol": protocol,
         "--mask-is": mask_is,
         "--label": labels,

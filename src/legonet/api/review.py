@@ -65,7 +65,7 @@ def review(
         raise InputError(f"--sample must be from 1 to {len(cohort)}, the number of cases, not {sample}.")
     cases = {name: cohort[name] for name in _drawn(sorted(cohort), sample, seed)}
     drawn_from = None if sample is None else len(cohort)
-    settings = {"predictions": sets.setting_of(predictions), "--scans": sets.setting_of(scans)}
+    settings = sets.remembered({"predictions": predictions, "--scans": () if scans is None else scans}, out)
     options = {"--label": labels, "--series": series, "--sample": sample and sorted(cases)}
     with output_folder(out, "review", settings | options) as folder:
         try:

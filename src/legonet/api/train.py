@@ -14,7 +14,7 @@ import pandas as pd
 from legonet.analysis.summary import summarise
 from legonet.api._fold_jobs import Elsewhere
 from legonet.api._held_out import Division, Scorer, divide
-from legonet.api._labelled import as_share, find_with_test, read_checked
+from legonet.api._labelled import as_share, data_settings, find_with_test, read_checked
 from legonet.api._runs import (
     REPORT_FILE,
     Run,
@@ -25,14 +25,12 @@ from legonet.api._saved import write_private_key
 from legonet.api._workshop import Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError
-from legonet.core.files import digest, file_digest
 from legonet.core.jobs import Executor
 from legonet.core.methods import Options
 from legonet.core.tables import to_csv
 from legonet.engine import ranks
 from legonet.engine.model import Model, load_model, model_key
 from legonet.engine.workers import open_workers
-from legonet.io.cases import input_key
 from legonet.io.dataset import some_of
 from legonet.io.folds import Splits
 from legonet.io.sources import PathLike
@@ -107,14 +105,11 @@ def train(
     )
     test_share = as_share(test)
     dataset, test_ids = find_with_test(data, None if test_share is not None else test, series, labels)
-    in_file = isinstance(splits, str | Path) and Path(splits).is_file()
     settings = request_settings(request, init) | {
-        "data": digest([(c.id, c.patient, c.site, c.corrected, input_key(c)) for c in dataset.cases]),
+        **data_settings(dataset, splits, labels),
         "--folds": str(folds).lower(),
         "--fold": str(fold),
-        "--splits": file_digest(Path(str(splits))) if in_file else digest(splits or dataset.splits),
         "--test": test_share or sorted(test_ids),
-        "--label": list(labels),
         "dataset.json": [dataset.declared, dataset.modalities],
         "first stage": None if first is None else model_key(Path(first)),
     }

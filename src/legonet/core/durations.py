@@ -26,7 +26,7 @@ def parse_duration(duration: str | float) -> float:
 
 
 def spell_duration(seconds: float) -> str:
-    """Rounded up, in a form that `parse_duration` reads."""
+    """Rounded, in a form that `parse_duration` reads."""
     if seconds < 180:
         return f"{seconds:.3g}s"
     return f"{math.ceil(seconds / 60)}m" if seconds < 3 * 3600 else f"{math.ceil(seconds / 360) / 10:g}h"

@@ -19,6 +19,7 @@ from legonet.core.errors import InputError
 log = logging.getLogger(__name__)
 
 STATE = ".legonet"
+RELATIVE = ", from --out"  # ends the name of a setting's twin. It is enough that one of the two is the same.
 NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{8}-.*")
 _EXTENSION = re.compile(r"((\.nii|\.seg|\.rtstruct)?\.[^./]+)?$")
@@ -142,7 +143,7 @@ def output_folder(
     """
     from filelock import FileLock, Timeout
 
-    folder = OutputFolder(Path(path))
+    folder = OutputFolder(Path(path).expanduser())
     record = folder.state / "settings.json"
     wanted = json.loads(json.dumps({"command": command, **settings}, default=str))
     if folder.path.exists() and not folder.path.is_dir():
@@ -194,7 +195,9 @@ def _holds_results(folder: OutputFolder) -> bool:
 def _require_same(found: Mapping[str, Any], wanted: Mapping[str, Any], path: Path) -> None:
     if found["command"] != wanted["command"]:
         raise InputError(f"{path} holds the results of `legonet {found['command']}`. Give another --out.")
-    if changed := sorted(key for key in found.keys() & wanted.keys() if found[key] != wanted[key]):
+    same = {key for key in found.keys() & wanted.keys() if found[key] == wanted[key]}
+    others = (found.keys() & wanted.keys()) - same
+    if changed := sorted(key for key in others if not key.endswith(RELATIVE) and key + RELATIVE not in same):
         raise InputError(
             f"{path} holds results made with a different {' and '.join(changed)}. "
             "Repeat the first command to resume it, or give another --out."

@@ -33,6 +33,7 @@ def usable_cores() -> int:
 
 
 def free_memory_bytes() -> int:
+    """Other processes under the same limit are not counted against it."""
     import psutil
 
     held = psutil.Process().memory_info()

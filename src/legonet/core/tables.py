@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+ESCAPED_FORMULA = r"^'(?=[-=+@\t\r])"
 _NAMES = ["case", "name", "site", "fold", "stage"]
 
 
@@ -23,5 +24,5 @@ def from_csv(path: Path) -> pd.DataFrame:
     """Read back a table that `to_csv` wrote. Names stay text, even "007" and "NA"."""
     table = pd.read_csv(path, dtype=dict.fromkeys(_NAMES, str), keep_default_na=False, na_values=[""])
     for column in table.columns.intersection(_NAMES):
-        table[column] = table[column].str.replace(r"^'(?=[-=+@\t\r])", "", regex=True)
+        table[column] = table[column].str.replace(ESCAPED_FORMULA, "", regex=True)
     return table

@@ -56,7 +56,10 @@ def describe(device: torch.device) -> str:
 
 
 def free_bytes(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_memory_bytes()
+    if device.type != "cuda":
+        return free_memory_bytes()
+    torch.cuda.empty_cache()  # What an earlier run left in torch's cache is free to us.
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -118,16 +121,24 @@ def place(module: Module, device: torch.device) -> Module:
 
 @contextmanager
 def tuned_process() -> Iterator[None]:
-    """Set the process up for many equal steps, and leave the caller's threads and random state as found."""
-    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    """Set the process up for a network's work, and leave the caller's threads and random state as found."""
+    threads = torch.get_num_threads()
     torch.set_num_threads(min(threads, usable_cores()))
-    torch.backends.cudnn.benchmark = True
     try:
         with _reusing_memory(), torch.random.fork_rng(devices=[]):
             yield
     finally:
         torch.set_num_threads(threads)
-        torch.backends.cudnn.benchmark = benchmark
+
+
+@contextmanager
+def equal_steps() -> Iterator[None]:
+    """cuDNN times its kernels for each new shape. That pays in training, but scans come in every shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 @contextmanager

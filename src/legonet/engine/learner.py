@@ -15,7 +15,7 @@ from legonet.core.errors import TrainingError
 from legonet.core.specs import Pass
 from legonet.engine import ranks
 from legonet.engine.augment import make_batch
-from legonet.engine.device import autocast, is_out_of_memory, place
+from legonet.engine.device import autocast, equal_steps, is_out_of_memory, place
 from legonet.engine.optimiser import Updater, scheduled_rate
 from legonet.engine.sampler import Draw, Sampler, smaller
 from legonet.nn.objectives import Batch
@@ -158,7 +158,7 @@ class Learner:
             self._settle_norms()
         draw = self.sampler.draw(number)
         torch.default_generator.manual_seed(self._seed + 1 + number)  # for noise, dropout and corruption
-        with self._on_stream():
+        with self._on_stream(), equal_steps():
             self._rate.fill_(scheduled_rate(self._spec.optimiser, done) * self._stage.rate_factor)
             if self._replayable and self._steps_taken == _STEPS_BEFORE_CAPTURE:
                 self._capture(draw)

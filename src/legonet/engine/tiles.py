@@ -70,7 +70,7 @@ class Tiling:
         if self.room > _LEAST_ROOM:
             return replace(self, room=self.room / 4)
         spec = smaller(replace(self.spec, batch=1))
-        return spec and replace(self, spec=spec)
+        return replace(self, spec=spec) if spec else None
 
     def band_count(self, shape: Sequence[int], classes: int) -> int:
         """Into how many bands of rows to cut an image, so that slabs of many classes fit in memory."""

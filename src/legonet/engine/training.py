@@ -210,12 +210,13 @@ class Training:
                 span,
                 spec.optimiser,
                 checkpoint=self.checkpoints
-                / f"{derive_seed(group[0].member.name)}-{index}-{stage_index}.safetensors",
+                / f"{derive_seed(*(one.member.name for one in group))}-{index}-{stage_index}.safetensors",
                 device=self.device,
                 clock=self.clock,
                 advance=partial(_scaled, advance, share * group_share),
             )
             for trained, learner in zip(group, learners, strict=True):
+                learner.validate = None  # It refers to the learner, and would keep its GPU memory.
                 trained.preview = learner.preview(self.plan.task) if self.plan.task else None
                 name, stage_name = trained.member.name, "locate" if spec.locates else stage.name
                 steps = trained.member.steps + (
@@ -226,6 +227,7 @@ class Training:
                 trained.curve += [
                     {**point, "stage": stage_name} for point in standing.curve if point["fold"] == name
                 ]
+            del learners, learner
 
 
 def _scaled(advance: Advance, factor: float, amount: float = 1) -> None:

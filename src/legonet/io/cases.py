@@ -203,11 +203,9 @@ def _pair(name: str | None, pair: Any, series: str | None) -> Case:
 
 
 def marking_corrected(cases: Sequence[Case]) -> list[Case]:
-    by_folder = {case.mask.parent: case.mask for case in cases if isinstance(case.mask, Path)}
-    predicted = {folder for folder, mask in by_folder.items() if made_by(mask) in _WRITE_PREDICTIONS}
     return [
         replace(case, corrected=True)
-        if isinstance(case.mask, Path) and case.mask.parent in predicted
+        if isinstance(case.mask, Path) and made_by(case.mask) in _WRITE_PREDICTIONS
         else case
         for case in cases
     ]

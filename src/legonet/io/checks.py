@@ -19,11 +19,11 @@ from legonet.io.cases import load_mask, load_scan
 from legonet.io.dataset import Case, Dataset, Problem, counted, raise_errors, some_of
 from legonet.io.folds import make_folds
 from legonet.io.keys import voxel_key
-from legonet.io.labels import MOST_LABELS, default_name, require_few_labels
+from legonet.io.labels import default_name, require_few_labels
 from legonet.io.patients import merge_patients
 from legonet.io.sources import blaming, describe
 
-__all__ = ["MOST_LABELS", "Checked", "Problem", "check_data"]
+__all__ = ["Checked", "Problem", "check_data"]
 
 log = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from legonet.io.sources import (
     ScanSource,
     Study,
     blaming,
+    case_name,
     files_under,
     format_of,
     is_volume_file,
@@ -70,7 +71,7 @@ def scans_at(
 
 def one_scan(path: Path, series: str | None, index_of: Callable[[Path], Index | None] = dicom_under) -> Case:
     """The case at a path that the user gave as one scan, under that path's name."""
-    name = split_name(path.name)[0] if path.is_file() else path.resolve().name
+    name = case_name(path)
     volumes, index = _volume_cases(path), index_of(path)
     with blaming(path):
         if index and (index.series or not volumes):

@@ -32,7 +32,6 @@ def make_folds(
     folds: int | str = 5,
     *,
     splits: Splits | None = None,
-    seed: int = 0,
     never_scored: Collection[str] = (),
 ) -> list[Fold]:
     """Divide cases by patient. The result is empty where there is nobody to hold out.
@@ -45,7 +44,7 @@ def make_folds(
     scored = {case.id for case in cases} - set(never_scored)
     if splits is not None:
         return _supplied(cases, splits, scored)
-    held_out = _by_site(cases) if folds == "site" else _by_patient(cases, _fold_count(folds), scored, seed)
+    held_out = _by_site(cases) if folds == "site" else _by_patient(cases, _fold_count(folds), scored)
     made = []
     for name, val in held_out.items():
         patients = {case.patient for case in val}
@@ -67,7 +66,7 @@ def _shuffled(patients: Collection[str], seed: int) -> list[str]:
     return sorted(patients, key=lambda patient: digest([seed, patient]))
 
 
-def _by_patient(cases: Sequence[Case], count: int, scored: set[str], seed: int) -> dict[str, list[Case]]:
+def _by_patient(cases: Sequence[Case], count: int, scored: set[str]) -> dict[str, list[Case]]:
     if len({case.patient for case in cases}) < 2:
         log.warning("There is only one patient, so nobody can be held out and there will be no score.")
         return {}
@@ -80,7 +79,7 @@ def _by_patient(cases: Sequence[Case], count: int, scored: set[str], seed: int) 
             f"{counted(len(sites), 'fold')} instead of {count}, and the score will be very uncertain."
         )
     # Dealing site by site gives each fold its share of every site.
-    order = sorted(_shuffled(sites, seed), key=sites.__getitem__)
+    order = sorted(_shuffled(sites, 0), key=sites.__getitem__)
     hands = [set(order[n::count]) for n in range(min(count, len(order)))]
     return {str(n): [case for case in cases if case.patient in hand] for n, hand in enumerate(hands)}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,8 @@ from legonet.io.dataset import Case, Problem
 from legonet.io.folders import dicom_masks_in
 from legonet.io.privacy import redact
 from legonet.io.sources import MaskSource, Series, Study, describe
+
+_FORBIDDEN = "/\\" + '<>:"|?*' * (os.name == "nt")
 
 
 def name_free_id(patient_id: str, series_uid: str, part: str = "") -> str:
@@ -40,8 +42,10 @@ def with_safe_ids(cases: Sequence[Case], problems: list[Problem]) -> list[Case]:
     times = Counter(case.id.casefold() for case in cases)
     kept: dict[str, Case] = {}
     for case in (_without_names(case, times[case.id.casefold()] == 1) for case in cases):
-        if not case.id or case.id.startswith(".") or re.search(r"[/\\\x00-\x1f]", case.id):
-            message = f"The case id {case.id!r} cannot be a file name. Remove slashes and any leading dot."
+        if not case.id or case.id.startswith(".") or any(c in _FORBIDDEN or c < " " for c in case.id):
+            message = (
+                f"The case id {case.id!r} cannot be a file name. Remove {_FORBIDDEN} and any leading dot."
+            )
             problems.append(Problem("error", None, message))
         elif (first := kept.setdefault(case.id.casefold(), case)) is not case:
             both = f"{describe(first.scans[0])} and {describe(case.scans[0])}"

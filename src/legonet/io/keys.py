@@ -44,7 +44,9 @@ def _files(path: Path) -> list[Path]:
     """The file, and any that hold its voxels."""
     if path.suffix.lower() not in (".nhdr", ".mhd"):
         return list(dict.fromkeys(nifti_pair(path)))
-    named = re.search(r"^(?:data ?file:|ElementDataFile *=)(.*)", path.read_text("latin-1"), re.MULTILINE)
+    named = re.search(
+        r"^(?:data ?file:|ElementDataFile *=)(.*)", path.read_text("utf-8", "replace"), re.MULTILINE
+    )
     voxels = path.parent / named[1].strip() if named else path
     return [path, voxels] if voxels.is_file() else [path]
 

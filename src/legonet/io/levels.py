@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from legonet.core.errors import InputError
@@ -50,6 +50,14 @@ def _loose(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", stem)
 
 
+def case_matcher(cases: Collection[str]) -> Callable[[str], str]:
+    """A function from an id as typed to the one case that it can mean, or else to itself."""
+    alike = defaultdict(list)
+    for case in cases:
+        alike[_loose(case)].append(case)
+    return lambda name: meant[0] if len(meant := alike[_loose(name)]) == 1 else name
+
+
 def _require_known_columns(row: Mapping[str, str], where: str) -> None:
     """Both columns are optional, so a misnamed one would pass for a level that is not known."""
     for wanted in (name for name in LEVEL_COLUMNS if not row[name]):
@@ -66,15 +74,11 @@ def read_levels(path: PathLike, cases: Collection[str] = ()) -> dict[str, Levels
     Args:
         cases: The ids that are known. A row that can mean only one of them is given under that id.
     """
-    alike = defaultdict(list)
-    for case in cases:
-        alike[_loose(case)].append(case)
+    meant = case_matcher(cases)
     found: dict[str, Levels] = {}
     for line, row in read_rows(path, ["case"], LEVEL_COLUMNS).items():
-        name, where = row["case"], f"{path}, line {line}"
-        if len(meant := alike[_loose(name)]) == 1:
-            name = meant[0]
-        elif not meant and name.casefold().rstrip(":") in _SUMMARY_ROWS:
+        name, where = meant(row["case"]), f"{path}, line {line}"
+        if name not in cases and name.casefold().rstrip(":") in _SUMMARY_ROWS:
             continue
         _require_known_columns(row, where)
         levels = levels_of_row(row, where, "file")

@@ -1,22 +1,20 @@
 """Writing NRRD, and with labels a segmentation for 3D Slicer. SimpleITK's compression is far slower."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from legonet.core.image import Grid
 from legonet.io.segments import colour_of
 from legonet.io.voxels import gzipped, write_voxels
 
-_WIDER = {"bool": "uint8", "float16": "float32"}  # NRRD has neither
 _FLOATS = {"float32": "float", "float64": "double"}
 
 
 def write(data: NDArray[Any], grid: Grid, path: Path, labels: Mapping[int, str]) -> None:
-    data = data.astype(np.dtype(_WIDER.get(data.dtype.name, data.dtype)).newbyteorder("<"), copy=False)
     *axes, origin = (f"({-x + 0.0!r},{-y + 0.0!r},{z!r})" for x, y, z in grid.affine[:3].T.tolist())
     fields = {
         "type": _FLOATS.get(data.dtype.name, data.dtype.name),
@@ -25,7 +23,7 @@ def write(data: NDArray[Any], grid: Grid, path: Path, labels: Mapping[int, str])
         "sizes": " ".join(map(str, grid.shape)),
         "space directions": " ".join(axes),
         "kinds": "domain domain domain",
-        "endian": "little",
+        "endian": sys.byteorder,
         "encoding": "gzip",
         "space origin": origin,
     }

@@ -14,7 +14,7 @@ _NAMED_PATIENT = re.compile(r"(?<![a-z])(?:patient|participant|subject|subj|sub|
 # A number that ends a word. Dots do not end one, so '1.2.3' and '1.2.4' stay apart.
 _NUMBER = re.compile(r"\d+(?=$|[-_ ]|[a-z]+(?:$|[-_ ]))")
 _NOT_A_PATIENT = re.compile(
-    r"(?<![a-z])(?:t[12]|(?:site|cent(?:er|re)|hospital|scanner|batch|cohort|group|fold|dataset|task)"
+    r"(?<![a-z])(?:t[12]|(?:site|cent(?:er|re)|hospital|scanner|batch|cohort|group|fold|dataset|subset|task)"
     r"[-_ ]?\d+)$"
 )
 _MOST_SCANS_PER_PATIENT = 12  # on average; a prefix that more share is a site, a year or the like
@@ -27,7 +27,7 @@ def patients_from_names(ids: Sequence[str]) -> dict[str, str]:
     prefixes = {}
     for name in ids:
         lower = name.lower()
-        if named := _NAMED_PATIENT.search(lower):
+        if (named := _NAMED_PATIENT.search(lower)) and not _NOT_A_PATIENT.search(lower[: named.end()]):
             found[name] = name[: named.end()]
         else:
             ends = (match.end() for match in _NUMBER.finditer(lower))

@@ -15,7 +15,7 @@ from legonet.core.errors import InputError, require_choice
 from legonet.core.files import STATE
 from legonet.io.dataset import some_of
 from legonet.io.keys import source_key
-from legonet.io.levels import LEVEL_COLUMNS, Levels, levels_of_row
+from legonet.io.levels import LEVEL_COLUMNS, Levels, case_matcher, levels_of_row
 from legonet.io.reading import read_mask
 from legonet.io.sources import MaskSource, PathLike, describe, existing, is_volume_file, visible_entries
 from legonet.io.tables import read_rows
@@ -61,8 +61,9 @@ def _decision_rows(folder: Path, mask_keys: dict[str, str]) -> dict[str, tuple[s
     found: dict[str, tuple[str, Levels | None]] = {}
     outdated = []
     rows = read_rows(tables[0], ["case", "decision"], [*LEVEL_COLUMNS, "mask_key"]) if tables else {}
+    meant = case_matcher(mask_keys)
     for line, row in rows.items():
-        name, where = row["case"], f"{describe(tables[0])}, line {line}"
+        name, where = meant(row["case"]), f"{describe(tables[0])}, line {line}"
         decision = row["decision"].casefold().removesuffix("ed")
         try:
             if name not in mask_keys:
@@ -87,7 +88,10 @@ def _differs(file: Path, original: Path) -> bool:
     if filecmp.cmp(file, original, shallow=False):
         return False
     before = read_mask(original)  # Saving a mask again is no correction, so the voxels decide.
-    return not np.array_equal(read_mask(file, like=before).data, before.data)
+    try:
+        return not np.array_equal(read_mask(file, like=before).data, before.data)
+    except InputError:
+        return True  # It fails again as its own case, and holds up no other.
 
 
 def _edited_mask(folder: Path, case: str) -> Path | None:

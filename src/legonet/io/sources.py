@@ -144,12 +144,19 @@ def _unlistable(error: OSError) -> None:
 
 def looks_like_dicom(path: Path) -> bool:
     """Whether the file starts as DICOM does, with or without the preamble. It needs no DICOM library."""
+    if not path.is_file():  # such as a link that leads nowhere
+        return False
     with path.open("rb") as file:
         return starts_like_dicom(file.read(132))
 
 
 def starts_like_dicom(start: bytes) -> bool:
     return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+
+
+def case_name(path: Path) -> str:
+    """Of a file or folder as the user calls it: a link keeps its own name."""
+    return split_name(path.name)[0] if path.is_file() else Path(os.path.normpath(path.absolute())).name
 
 
 def existing(path: PathLike) -> Path:

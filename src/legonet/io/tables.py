@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from legonet.core.errors import InputError
+from legonet.core.tables import ESCAPED_FORMULA
 from legonet.io.sources import PathLike, blaming, existing
 
 _SEPARATORS = ",;\t|"
-_ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"", "0", "0.0", "false", "no", "n"}
 
 Rows = dict[int, dict[str, str]]  # cells by column, by line number
@@ -43,7 +43,7 @@ def _column_key(name: str) -> str:
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     for cells in reader:
-        if any(cells := [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in cells]):
+        if any(cells := [re.sub(ESCAPED_FORMULA, "", cell.strip()) for cell in cells]):
             yield reader.line_num, cells
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from legonet.core.errors import InputError
@@ -17,6 +19,7 @@ from legonet.io.reading import read_mask
 from legonet.io.sources import PathLike, ScanSource, describe, split_name
 
 MASK_FORMATS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "seg": ".seg.dcm", "rtstruct": ".rtstruct.dcm"}
+_WIDER = {"bool": "uint8", "float16": "float32"}  # which no format has
 SCAN_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".mha")
 MASK_EXTENSIONS = tuple(dict.fromkeys([*SCAN_EXTENSIONS, *MASK_FORMATS.values()]))
 
@@ -51,7 +54,7 @@ def write_mask(
     """
     path = Path(path)
     extension = require_extension(path, MASK_EXTENSIONS)
-    mask = read_mask(mask, like=like)
+    mask = read_mask(replace(mask), like=like)  # A copy forgets which labels there were before any edit.
     source = (like or mask).source
     names = {value: name for value, name in mask.labels.items() if value and value not in mask.undrawn}
     data = mask.data
@@ -84,6 +87,8 @@ def write_scan(volume: Volume, path: PathLike) -> None:
     extension = require_extension(path, SCAN_EXTENSIONS)
     if len(volume.data) > 1:
         raise InputError(f"{describe(path)}: a file holds one channel. Write each on its own.")
+    kind = volume.data.dtype
+    data = volume.data[0].astype(np.dtype(_WIDER.get(kind.name, kind)).newbyteorder("="), copy=False)
     if extension.startswith(".nii"):
         from legonet.io import nifti
 
@@ -91,8 +96,8 @@ def write_scan(volume: Volume, path: PathLike) -> None:
         first_version = (
             isinstance(volume.source, nifti.NiftiSource) and volume.source.header.sizeof_hdr == 348
         )
-        return nifti.write(volume.data[0], volume.grid, path, volume.source if first_version else None, {})
-    return _write_nrrd_or_mha(volume.data[0], volume.grid, path, {})
+        return nifti.write(data, volume.grid, path, volume.source if first_version else None, {})
+    return _write_nrrd_or_mha(data, volume.grid, path, {})
 
 
 def _write_nrrd_or_mha(data: NDArray[Any], grid: Grid, path: Path, names: dict[int, str]) -> None:

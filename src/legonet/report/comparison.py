@@ -15,7 +15,7 @@ from legonet.report import comparison_tables as tables
 from legonet.report.comparison_tables import Captioned
 from legonet.report.figures import Picture, inline
 from legonet.report.page import render_page
-from legonet.report.sheet import ERROR_KEY, label_key, label_names, sheet
+from legonet.report.sheet import error_key, label_names, sheet
 from legonet.report.slices import cut
 
 _METHODS_ACROSS = 4
@@ -90,7 +90,7 @@ class RoundReport:
         headings = ["Reference", *map(self._numbered, case.predictions)]
         if len(case.predictions) > _METHODS_ACROSS:
             slices = [max(slices, key=lambda one: np.count_nonzero(one.masks[0]))]
-        key = [*label_key(names), *(ERROR_KEY if len(names) > 1 else ERROR_KEY[:3])]
+        key = error_key(names)
         pictures = []
         for first in range(1, len(masks), _METHODS_ACROSS):
             shown = range(first, min(first + _METHODS_ACROSS, len(masks)))

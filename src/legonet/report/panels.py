@@ -9,7 +9,7 @@ import numpy as np
 
 from legonet.core.image import Mask, Volume
 from legonet.report.figures import PAGE_MM, Picture
-from legonet.report.sheet import ERROR_KEY, label_key, label_names, sheet
+from legonet.report.sheet import error_key, label_key, label_names, sheet
 from legonet.report.slices import PLANES, Slice, cut
 from legonet.report.surfaces import VIEWPOINTS, solid_views
 
@@ -42,7 +42,7 @@ def four_columns(
     picture = sheet(
         rows,
         headings if scan is None else ["Scan", *headings],
-        _key(names),
+        error_key(names),
         width_mm=PAGE_MM * (0.75 if scan is None else 1),
     )
     return replace(picture, caption=_describe(slices), name="slices")
@@ -62,7 +62,7 @@ def side_by_side(
     names = label_names(masks, labels)
     slices = cut(scan, masks, planes)
     rows = [[s.labelled(0, list(names)), *(s.errors(0, n) for n in range(1, len(masks)))] for s in slices]
-    picture = sheet(rows, [reference_name, *predictions], _key(names), width_mm=_width_mm(len(masks)))
+    picture = sheet(rows, [reference_name, *predictions], error_key(names), width_mm=_width_mm(len(masks)))
     return replace(picture, caption=_describe(slices), name="side-by-side")
 
 
@@ -80,10 +80,6 @@ def solids(masks: Mapping[str, Mask], *, labels: Mapping[int, str] | None = None
 
 def _width_mm(columns: int) -> float:
     return PAGE_MM * min(columns / 4, 1)
-
-
-def _key(names: Mapping[int, str]) -> list[tuple[str, str]]:
-    return [*label_key(names), *(ERROR_KEY if len(names) > 1 else ERROR_KEY[:3])]
 
 
 def _describe(slices: Sequence[Slice]) -> str:

@@ -82,6 +82,10 @@ def label_names(masks: Iterable[Mask], given: Mapping[int, str] | None = None) -
     return dict(sorted(given.items()))
 
 
+def error_key(names: Mapping[int, str]) -> list[tuple[str, str]]:
+    return [*label_key(names), *(ERROR_KEY if len(names) > 1 else ERROR_KEY[:3])]
+
+
 def label_key(names: Mapping[int, str]) -> list[tuple[str, str]]:
     """(colour, name) for each label; nothing where colours repeat so often that a key would not help."""
     key = [(LABEL_COLOURS[n % len(LABEL_COLOURS)], name) for n, name in enumerate(names.values())]

@@ -131,7 +131,7 @@ def _channels(scan: Volume, mask: Mask, protocol: str) -> NDArray[Any]:
         raise InputError("The mask is not on its scan's grid. Read it with read_mask(mask, like=scan).")
     if len(scan.data) > 1 and protocol in ("rima", "radiomics"):
         raise InputError(
-            f"The scan has {len(scan.data)} channels. Choose one with --channel, counted from 0."
+            f"The scan has {len(scan.data)} channels. Choose one with `measure --channel`, counted from 0."
         )
     return mask.grid.orientation_to().apply(scan.data)
 

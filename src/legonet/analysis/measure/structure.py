@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from legonet.analysis.metrics import label_boxes
 from legonet.core.image import Box, Grid, Mask, bounding_box, resample
 from legonet.io.levels import Levels
 from legonet.io.placement import corner_indices
@@ -130,8 +131,8 @@ def structures(mask: Mask) -> Iterator[tuple[int, Structure]]:
     whole, data = orientation.of_grid(mask.grid), orientation.apply(mask.data)
     if outer := bounding_box(data):
         data, grid = data[outer], whole.cropped(outer)
-        values = np.unique(data[data != 0]).tolist()
-        for value in values:
-            structure = Structure(inside=np.equal(data, value, order="C"), grid=grid, whole=whole)
-            box = bounding_box(structure.inside) if len(values) > 1 else None
-            yield value, structure.cropped(box) if box else structure
+        for value, box in sorted(label_boxes([data], mask.values).items()):
+            yield (
+                value,
+                Structure(inside=np.equal(data[box], value, order="C"), grid=grid.cropped(box), whole=whole),
+            )

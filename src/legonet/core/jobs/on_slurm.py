@@ -34,7 +34,7 @@ def sbatch_options(stated: dict[str, str], device: str) -> dict[str, Any]:
     options: dict[str, Any] = {name.replace("-", "_"): value or True for name, value in stated.items()}
     if not any(name.startswith("cpus") for name in options):
         options["cpus_per_task"] = _DEFAULT_CORES
-    if device == "cuda" and not any(name.startswith(("gpus", "gres")) for name in options):
+    if device.startswith("cuda") and not any(name.startswith(("gpus", "gres")) for name in options):
         options["gres"] = "gpu:1"
     return options
 

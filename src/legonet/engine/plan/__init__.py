@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
@@ -62,6 +62,7 @@ class _Candidate:
     def pace(self) -> Pace:
         planner, labels = self.planner, sorted(self.planner.cohort.labels)
         spec, example = self.design.passes[-1], planner.cohort.examples[0]
+        example = example if labels else replace(example, mask=None)
         return time_trial(spec, example, labels, planner.shelf, planner.precision, planner.request.device)
 
     @cached_property
@@ -70,33 +71,39 @@ class _Candidate:
         slices = [layout.grid.shape[0] for layout in planner.cohort.layouts(spec.grid)]
         return ceil(epoch_steps(spec, slices) * planner.load.training_share)
 
-    def finishing_s(self, passes: Sequence[Pass]) -> float:
+    def predicting_s(self, passes: Sequence[Pass]) -> float:
         load = self.planner.load
         voxels = sum(
             voxels_computed(Layout(grid, passes[0].grid).grid.shape, passes[0]) for grid in load.to_predict
         )
         if passes[0].locates:
             voxels += len(load.to_predict) * voxels_computed(self.design.shape, passes[-1])
-        predicting_s = voxels * self.pace.voxel_s
-        return predicting_s + len(load.to_predict) * _SCORING_READS * load.reading_s + _REPORT_S
+        return voxels * self.pace.voxel_s
 
-    @cached_property
-    def overhead_s(self) -> float:
+    def finishing_s(self, passes: Sequence[Pass]) -> float:
+        load = self.planner.load
+        return self.predicting_s(passes) + len(load.to_predict) * _SCORING_READS * load.reading_s + _REPORT_S
+
+    def overhead_s(self, passes: Sequence[Pass]) -> float:
         load = self.planner.load
         return (
-            load.spent_s
-            + len(self.planner.cohort.examples) * load.reading_s / 2
-            + self.finishing_s(self.design.passes)
+            load.spent_s + len(self.planner.cohort.examples) * load.reading_s / 2 + self.finishing_s(passes)
         )
 
-    @property
+    def require_time_for(self, passes: Sequence[Pass]) -> None:
+        request, last = self.planner.request, passes[-1]
+        if request.budget_s:
+            steps = _FEWEST_STEPS[request.recipe] * last.copies * self.planner.load.folds / last.share
+            if (needed_s := self.overhead_s(passes) + steps * self.pace.step_s) > request.budget_s:
+                raise too_short(request.budget_s, needed_s)
+
+    @cached_property
     def steps(self) -> float:
         """For each fold, in the last pass."""
         request, spec = self.planner.request, self.design.passes[-1]
         if request.budget_s:
-            return (
-                (request.budget_s - self.overhead_s) * spec.share / self.planner.load.folds / self.pace.step_s
-            )
+            left_s = request.budget_s - self.overhead_s(self.design.passes)
+            return left_s * spec.share / self.planner.load.folds / self.pace.step_s
         epochs = request.epochs or (spec.optimiser.epochs or 0) * len(spec.stages)
         return (request.steps or epochs * self.epoch_steps) * spec.share
 
@@ -107,7 +114,8 @@ class _Candidate:
     def beats(self, smaller: "_Candidate") -> bool:
         planner, wanted = self.planner, max(self.design.steps_wanted, _steps_worth_taking(self.cost))
         request = planner.request
-        if self.design.after_copies and copies_that_pay(smaller.design, smaller.steps, smaller.epochs) > 1:
+        may_copy = self.design.after_copies and not request.task and request.settings.get("copies") != 1
+        if may_copy and copies_that_pay(smaller.design, smaller.steps, smaller.epochs) > 1:
             wanted = steps_for_all_copies(wanted, self.epoch_steps)
         if training_bytes(self.cost, planner.precision) > free_bytes(request.device) / 2:
             return False
@@ -131,18 +139,20 @@ class _Planner:
         choose = faster_precision if self.request.budget_s else native_precision
         return str(self.request.settings.get("precision") or choose(self.request.device))
 
-    def choose(self, recipe: Recipe) -> _Candidate:
+    def choose(self) -> tuple[_Candidate, Design]:
+        """The best candidate, and its design as the recipe finishes it."""
+        recipe = recipe_for(self.request, self.cohort)
         candidates = (_Candidate(design, self) for design in recipe.designs())
         best = next(candidates)
         require_memory(best.design.passes[-1], best.cost, self.precision, self.request.device)
-        if self.request.budget_s and best.steps < (fewest := _FEWEST_STEPS[self.request.recipe]):
-            stepping_s = fewest * best.pace.step_s * self.load.folds / best.design.passes[-1].share
-            raise too_short(self.request.budget_s, best.overhead_s + stepping_s)
+        best.require_time_for(best.design.passes)
         for candidate in candidates:
             if not candidate.beats(best):
                 break
             best = candidate
-        return best
+        design = recipe.finish(best.design, best.steps, best.epochs)
+        best.require_time_for(design.passes)
+        return best, design
 
     def reasons(self, chosen: _Candidate) -> tuple[Reason, ...]:
         request, spec = self.request, chosen.design.passes[-1]
@@ -173,11 +183,20 @@ def too_short(budget_s: float, needed_s: float) -> InputError:
     )
 
 
+def recipe_for(request: Request, cohort: Cohort) -> Recipe:
+    return AutoRecipe(request, cohort) if request.recipe == "auto" else PaperRecipe(request, cohort)
+
+
+def computing_seconds(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) -> float:
+    """The time of the steps and predictions of a request that has no budget, from a few timed steps."""
+    chosen, design = _Planner(request, cohort, load, shelf).choose()
+    steps = chosen.steps / design.passes[-1].share * load.folds
+    return steps * chosen.pace.step_s + chosen.predicting_s(design.passes)
+
+
 def make_plan(request: Request, cohort: Cohort, load: Workload, shelf: Shelf) -> Plan:
     planner = _Planner(request, cohort, load, shelf)
-    recipe = AutoRecipe(request, cohort) if request.recipe == "auto" else PaperRecipe(request, cohort)
-    chosen = planner.choose(recipe)
-    design = recipe.finish(chosen.design, chosen.steps, chosen.epochs)
+    chosen, design = planner.choose()
     epochs = request.epochs
     if not (request.budget_s or request.steps or epochs):
         epochs = round(chosen.epochs)

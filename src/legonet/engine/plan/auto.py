@@ -32,7 +32,7 @@ _COARSE_SHARE = 0.3
 _NEAR_LABELS = 0.75
 _SETTLE_NORMS_FROM = 0.8
 # The epochs and steps from which the second and third levels of augmentation pay.
-_LENGTH_FOR_LEVEL = ((25, 400), (40, 1000))
+_LENGTH_FOR_LEVEL = ((30, 400), (60, 1000))
 _LEVELS = (
     Augment(),
     Augment(warp_chance=0.4, rotate_deg=12, zoom=0.12, shift=0.06, gamma=0.25, contrast=0.15, noise=0.1),
@@ -48,6 +48,10 @@ _LEVELS = (
         noise=0.2,
     ),
 )
+
+
+def _earned_level(steps: float, epochs: float) -> int:
+    return 1 + sum(epochs >= least[0] and steps >= least[1] for least in _LENGTH_FOR_LEVEL)
 
 
 @dataclass(frozen=True)
@@ -148,9 +152,8 @@ class AutoRecipe:
         """Set copies and augmentation, now that it is known how often each scan will be seen."""
         settings, last = self.request.settings, design.passes[-1]
         copies = 1 if self.request.task else settings.get("copies", copies_that_pay(design, steps, epochs))
-        steps, epochs = steps / copies, epochs / copies
-        earned = 1 + sum(epochs >= least[0] and steps >= least[1] for least in _LENGTH_FOR_LEVEL)
-        level = settings.get("augment", earned)
+        long_run, steps, epochs = _earned_level(steps, epochs) > 1, steps / copies, epochs / copies
+        level = settings.get("augment", _earned_level(steps, epochs))
         unsafe = self.cohort.reasons_not_to_flip
         safe = [axis for axis in last.grid.world_axes[-last.dims :] if axis not in unsafe]
         flips = safe if settings.get("flip", level == 3) else []
@@ -162,7 +165,7 @@ class AutoRecipe:
                 spec = replace(spec, optimiser=replace(spec.optimiser, settle_norms_from=_SETTLE_NORMS_FROM))
             passes.append(spec)
         if settings.get("views", True) and not self.request.task:
-            passes[-1] = with_views(passes[-1], design.shape, long_run=earned > 1)
+            passes[-1] = with_views(passes[-1], design.shape, long_run=long_run)
         why_level = (
             "as you asked" if "augment" in settings else f"there is time for about {epochs:.3g} epochs"
         )

@@ -9,8 +9,7 @@ from legonet.core.specs import Pass, Reason
 from legonet.engine.plan.design import Design
 
 # After so many steps and looks at each voxel, twice the training gains less than a second copy does.
-_COPY_STEPS, _COPY_LOOKS = 1500, 15
-_MOST_COPIES, _EPOCHS_BEFORE_GROWING = 5, 40
+_COPY_STEPS, _COPY_LOOKS, _MOST_COPIES = 1500, 15, 5
 _MOST_VOXELS = 3_000_000  # in all the views of one scan; past that, they slow a cohort too much
 
 
@@ -25,7 +24,7 @@ def copies_that_pay(design: Design, steps: float, epochs: float) -> int:
 
 def steps_for_all_copies(steps_each: float, epoch_steps: int) -> float:
     """Where a network has time to learn its cases by heart, a larger one pays only after more copies."""
-    return _MOST_COPIES * max(steps_each, _COPY_STEPS, _EPOCHS_BEFORE_GROWING * epoch_steps)
+    return _MOST_COPIES * max(steps_each, _COPY_STEPS, _COPY_LOOKS * epoch_steps)
 
 
 def with_copies(spec: Pass, copies: int) -> Pass:

@@ -103,8 +103,7 @@ def time_trial(
     )
     learner.network.eval()
     forward_s = _least_seconds(forward, 1, 1, device)
-    voxels = spec.batch * prod(spec.patch) * spec.copies
-    return Pace(step_s=step_s, voxel_s=_AROUND_FORWARD * forward_s / voxels)
+    return Pace(step_s=step_s, voxel_s=_AROUND_FORWARD * forward_s / (spec.batch * prod(spec.patch)))
 
 
 def _least_seconds(work: Callable[[int], None], warm_up: int, repeats: int, device: torch.device) -> float:

@@ -58,6 +58,7 @@ def read(path: Path, like: Grid | None, source: object) -> Drawing:
 
 def drawn_on(found: References, series: Sequence[Series]) -> list[Series]:
     """The series that a mask names most exactly: by slices, by series, or else by frame of reference."""
+    series = [s for s in series if s.header.series_uid in found.series] or series  # Slices are many.
     return (
         [s for s in series if found.count_in(s.frames)]
         or [s for s in series if found.name(s.frames)]

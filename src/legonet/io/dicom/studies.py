@@ -13,7 +13,7 @@ from legonet.io.dataset import Case, Problem, some_of
 from legonet.io.dicom import masks as dicom_masks
 from legonet.io.dicom.headers import Header
 from legonet.io.dicom.index import Index, candidates, choose, damage_message, grouped
-from legonet.io.sources import Series, Study, describe, split_name
+from legonet.io.sources import Series, Study, case_name, describe
 
 # Folders inside a case's own, whose names say nothing about the case.
 _GENERIC = re.compile(r"(?i)dicom\w*|dcm|ct|mri?|pe?t|images?|scans?|study|series|(pa?t?|st|se)0\d{4,}")
@@ -22,10 +22,6 @@ _GENERIC = re.compile(r"(?i)dicom\w*|dcm|ct|mri?|pe?t|images?|scans?|study|serie
 def _home(series: Series) -> Path:
     """A multi-frame file is a scan by itself; slices are one only with their folder."""
     return series.files[0] if len(series.files) == 1 and len(series.frames) > 1 else series.folder
-
-
-def _name(path: Path) -> str:
-    return split_name(path.name)[0] if path.is_file() else path.absolute().name or path.resolve().name
 
 
 def _below(root: Path, path: Path) -> list[Path]:
@@ -43,7 +39,7 @@ def _examinations(
         entries = grouped(members, lambda series: (*_below(root, _home(series)), root)[0])
         labels = [{(s.header.number, s.description) for s in entry} for entry in entries.values()]
         reused_uid = not study_uid or len(set().union(*labels)) < sum(map(len, labels))
-        named = any(_name(entry) in masks for entry in entries)
+        named = any(case_name(entry) in masks for entry in entries)
         yield from entries.values() if reused_uid or named or (len(studies) > 1 and not wanted) else [members]
 
 
@@ -58,16 +54,18 @@ def cases_under(
     for members, own in zip(examinations, ways, strict=True):
         shared = [path for path in own[0] if all(path in way for way in own)]
         folder = next((path for path in shared if owners[path] == 1), None)
-        if len(examinations) == 1 and not (folder and _name(folder) in masks):
-            telling = folder and (not _GENERIC.fullmatch(_name(folder)) or _GENERIC.fullmatch(_name(root)))
+        if len(examinations) == 1 and not (folder and case_name(folder) in masks):
+            telling = folder and (
+                not _GENERIC.fullmatch(case_name(folder)) or _GENERIC.fullmatch(case_name(root))
+            )
             folder = folder if telling else root
         study = Study(folder=folder or (root, *shared)[-1], series=tuple(members), wanted=wanted)
-        cases.append(Case(_name(folder) if folder else "", "", (choose(study),)))
+        cases.append(Case(case_name(folder) if folder else "", "", (choose(study),)))
     for entry, files in grouped(index.broken, lambda file: (*_below(root, file.parent), root)[0]).items():
         if owners[entry] or (entry == root and cases):
             problems.append(Problem("warning", None, f"{describe(files[0].parent)}: {damage_message(files)}"))
         else:
-            cases.append(Case(_name(entry), "", (Study(folder=entry, series=(), broken=tuple(files)),)))
+            cases.append(Case(case_name(entry), "", (Study(folder=entry, series=(), broken=tuple(files)),)))
     return cases
 
 

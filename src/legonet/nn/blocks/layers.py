@@ -47,18 +47,6 @@ def new_buffer(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape)
 
 
-def require_whole(
-    option: str, value: Any, *, least: int = 1, multiple_of: int = 1, odd: bool = False
-) -> None:
-    """Refuse an option that is not a fitting whole number, and name one that is."""
-    number = value if isinstance(value, int | float) and abs(value) < 1e9 else least
-    nearest = max(round(number / multiple_of) * multiple_of, least, multiple_of) | odd
-    if type(value) is not int or value != nearest:
-        kind = "an odd" if odd else "a whole"
-        rule = f"a multiple of {multiple_of}" if multiple_of > 1 else f"{kind} number, {least} or more"
-        raise InputError(f"The option {option} must be {rule}, not {value!r}. Try {option}={nearest}.")
-
-
 def require_sides(sides: Sequence[int], divisor: int, network: str) -> None:
     """Refuse a size that cannot be halved often enough, or that leaves instance norm a single voxel."""
     if any(side % divisor for side in sides) or max(sides) <= divisor:

@@ -19,9 +19,9 @@ from legonet.nn.blocks.layers import (
     LevelSpec,
     channels_last,
     require_sides,
-    require_whole,
 )
 from legonet.nn.blocks.se import SEBlock, SEUnit
+from legonet.nn.widths import require_whole
 
 
 class _UsersLevel(nn.Module):

@@ -7,8 +7,9 @@ import torch
 from monai.networks import nets
 from torch import Tensor, nn
 
-from legonet.nn.blocks.layers import require_sides, require_whole
+from legonet.nn.blocks.layers import require_sides
 from legonet.nn.norms import GroupNorm, InstanceNorm
+from legonet.nn.widths import require_whole
 
 
 class _WithHead(nn.Module):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from legonet.core.errors import InputError
-from legonet.nn.widths import require_count
+from legonet.nn.widths import require_whole
 
 _CONV = {2: nn.Conv2d, 3: nn.Conv3d}
 _NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
@@ -27,7 +27,7 @@ def _unit(dims: int, inputs: int, outputs: int, stride: int = 1) -> nn.Sequentia
 class QuickUNet(nn.Module):
     def __init__(self, in_channels: int, classes: int, *, dims: int, width: int, levels: int) -> None:
         super().__init__()
-        require_count("width", width, works=16)
+        require_whole("width", width)
         if levels not in range(2, _MOST_LEVELS + 1):
             raise InputError(f"The option levels must be from 2 to {_MOST_LEVELS}, not {levels!r}.")
         pairs = list(pairwise(width * min(2**level, _WIDEST) for level in range(levels)))

@@ -6,7 +6,7 @@ from transformers import SegformerConfig, SegformerModel
 
 from legonet.nn.activations import Dropout
 from legonet.nn.norms import replace_layer_norms
-from legonet.nn.widths import require_count
+from legonet.nn.widths import require_whole
 
 
 class SegFormer(nn.Module):
@@ -14,7 +14,7 @@ class SegFormer(nn.Module):
 
     def __init__(self, in_channels: int, classes: int, *, width: int = 32) -> None:
         super().__init__()
-        require_count("width", width, works=32)
+        require_whole("width", width)
         widths, fused = [width * heads for heads in (1, 2, 5, 8)], 8 * width
         config = SegformerConfig(
             num_channels=in_channels,

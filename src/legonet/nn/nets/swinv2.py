@@ -13,7 +13,7 @@ from transformers.models.swinv2.modeling_swinv2 import Swinv2PatchMerging, Swinv
 
 from legonet.nn.activations import GELU
 from legonet.nn.norms import group_norm, is_eager_cpu, replace_layer_norms
-from legonet.nn.widths import require_count
+from legonet.nn.widths import require_whole
 
 _PATCH = 2
 _LARGEST_LOG_SCALE = math.log(100)
@@ -104,8 +104,8 @@ class Swinv2UNETR(nn.Module):
 
     def __init__(self, in_channels: int, classes: int, *, width: int = 48, window: int = 7) -> None:
         super().__init__()
-        self.width = require_count("width", width, works=48)
-        self.backbone = _backbone(in_channels, width, require_count("window", window, works=7, least=2))
+        self.width = require_whole("width", width)
+        self.backbone = _backbone(in_channels, width, require_whole("window", window, least=2))
         self.merge = Swinv2PatchMerging((window, window), 8 * width)
         replace_layer_norms(self)
         widths = [width, *(width << level for level in range(5))]  # from full size to 1/32

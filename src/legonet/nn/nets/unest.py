@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from legonet.core.errors import InputError
-from legonet.nn.blocks.layers import require_sides, require_whole
+from legonet.nn.blocks.layers import require_sides
 from legonet.nn.blocks.tokens import ChannelNorm, mlp
 from legonet.nn.blocks.unetr import Residual, Up
 from legonet.nn.norms import InstanceNorm
+from legonet.nn.widths import require_whole
 
 _EPS = 1e-6
 _LAYERS = (2, 2, 8)

@@ -11,7 +11,7 @@ from legonet.core.errors import require_choice
 from legonet.nn.activations import GELU
 from legonet.nn.convs import ConvTranspose2d, ConvTranspose3d, CubeConv3d
 from legonet.nn.norms import GroupNorm, InstanceNorm, group_norm
-from legonet.nn.widths import require_count
+from legonet.nn.widths import require_whole
 
 CONV = {2: nn.Conv2d, 3: nn.Conv3d}
 _SAME_SIZE_CONV: dict[int, Callable[..., nn.Module]] = {
@@ -72,7 +72,7 @@ class UNet(nn.Module):
         pool_depth_first: bool = True,
     ) -> None:
         super().__init__()
-        self.dims, self.width = dims, require_count("width", width, works=16)
+        self.dims, self.width = dims, require_whole("width", width)
         self.adds_skips = require_choice("kind of skips", str(skips), ("add", "concat")) == "add"
         make_norm = _norm_named(norm, dims)
         activate = _ACTIVATIONS[require_choice("activation", str(activation), _ACTIVATIONS)]

@@ -4,10 +4,11 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from legonet.nn.blocks.layers import require_sides, require_whole
+from legonet.nn.blocks.layers import require_sides
 from legonet.nn.blocks.tokens import ChannelNorm
 from legonet.nn.blocks.unetr import Residual, Up
 from legonet.nn.blocks.ux import EPS, UXBlock
+from legonet.nn.widths import require_whole
 
 
 class UXNet(nn.Module):

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from legonet.core.errors import InputError
 from legonet.nn.nets.unet import CONV, UNet
 from legonet.nn.objectives import Batch, Objective
+from legonet.nn.objectives.shuffle import random_orders
 
 HIDDEN_SHARE = 0.6
 _SWIN_STRIDE = 32
@@ -24,7 +25,7 @@ def draw_hidden(image: Tensor) -> Tensor:
     """(N, 1, ...): True in 60% of the cells, drawn afresh for each sample."""
     count, _, *sides = image.shape
     cells = [math.ceil(side / cell_side(side)) for side in sides]
-    ranks = torch.rand(count, math.prod(cells), device=image.device).argsort(1)
+    ranks = random_orders(count, math.prod(cells), image.device)
     hidden = (ranks < round(HIDDEN_SHARE * math.prod(cells))).view(count, 1, *cells)
     for axis, side in enumerate(sides, 2):
         hidden = hidden.repeat_interleave(cell_side(side), axis).narrow(axis, 0, side)

@@ -1,5 +1,7 @@
 """The `radiomics` protocol, in the IBSI's order: resample, re-segment, bin, compute."""
 
+import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +19,8 @@ from legonet.core.image import Grid, bounding_box
 
 Array = NDArray[Any]
 MAX_BOX_VOXELS = 200_000_000
+# Cases are measured side by side, but a box of this size takes most of a gigabyte.
+_LARGE_BOX_VOXELS, _ONE_LARGE_BOX = 10_000_000, threading.Lock()
 
 
 def _with_margin(structure: Structure, image: Array) -> tuple[Structure, Array]:
@@ -111,6 +115,15 @@ def _record(settings: RadiomicsSettings, grid: Grid) -> dict[str, str]:
 
 def measure_radiomics(structure: Structure, scan: Array, settings: RadiomicsSettings) -> Findings:
     """All features of one structure. Those that are undefined, as by a division by zero, are NaN."""
+    if structure.inside.size > MAX_BOX_VOXELS:
+        raise InputError(
+            f"The box around a label holds over {MAX_BOX_VOXELS:,} voxels. Remove stray islands from it."
+        )
+    with _ONE_LARGE_BOX if structure.inside.size > _LARGE_BOX_VOXELS else nullcontext():
+        return _measure(structure, scan, settings)
+
+
+def _measure(structure: Structure, scan: Array, settings: RadiomicsSettings) -> Findings:
     side_mm = settings.resample_mm
     shape, image = _resampled(structure, scan, side_mm) if side_mm else _with_margin(structure, scan)
     finite = shape.inside & np.isfinite(image)

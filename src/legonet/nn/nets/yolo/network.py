@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from legonet.nn.convs import ConvTranspose2d
 from legonet.nn.nets.yolo.detections import BINS, Detections, paint
-from legonet.nn.widths import require_count, scaling
+from legonet.nn.widths import require_whole, scaling
 
 STRIDES = (8, 16, 32)
 PROTOTYPE_STRIDE = 4
@@ -108,7 +108,7 @@ class YoloSeg(nn.Module):
 
     def __init__(self, in_channels: int, classes: int, *, width: int = 16, instances: int = 100) -> None:
         super().__init__()
-        self.instances = require_count("instances", instances, works=100)
+        self.instances = require_whole("instances", instances)
         self.has_background = classes > 1
         scaled = scaling(width, published=16)
         stem, quarter, fine, middle, coarse = map(scaled, (16, 32, 64, 128, 256))
