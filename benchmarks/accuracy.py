@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 from stopwatch import timed
 
-RUNS = [f"{name}:{budget}" for name in ("hippocampus", "acdc") for budget in ("60s", "5m", "30m")]
+RUNS = ["hippocampus:60s", "hippocampus:5m", "hippocampus:30m", "acdc:5m", "acdc:30m"]
 RUNS += [f"sarcoma_pet:2m:{seed}" for seed in range(3)]
 
 

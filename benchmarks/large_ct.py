@@ -1,6 +1,6 @@
 """Full-size CT: locating first, against tiles everywhere and against the whole scan shrunk to 96³.
 
-Usage: python benchmarks/large_ct.py FOLDER [--budget 90s] [--only locate] [--tissue CHEST_CT] [--limits]
+Usage: python benchmarks/large_ct.py FOLDER [--budget 60s] [--only locate] [--tissue CHEST_CT] [--limits]
 
 It draws chest scans of 512 x 512 x 300 into FOLDER, trains the default network in each way for the same time,
 and times `legonet predict`, file to file, on scans that were not trained on. The scans are phantoms or, with
@@ -70,7 +70,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--budget", default="90s")
+    parser.add_argument("--budget", default="60s")
     parser.add_argument("--only", nargs="*", choices=WAYS, default=WAYS)
     parser.add_argument("--tissue", type=Path)
     parser.add_argument("--limits", action="store_true")

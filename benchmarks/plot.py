@@ -15,7 +15,7 @@ TICKS = {60: "1 min", 300: "5 min", 1800: "30 min"}
 
 section = (DOCS / "benchmarks.md").read_text("utf-8").split("\n## ")[1]
 header, _, *rows = (
-    [cell.strip() for cell in line.split("|")[1:-1]] for line in section.split("\n") if "|" in line
+    [cell.strip() for cell in line.split("|")[1:-1]] for line in section.split("\n") if line.startswith("|")
 )
 table = pd.DataFrame(rows, columns=header).replace("", None).ffill()
 table[["Seconds", "Dice"]] = table[["Seconds", "Dice"]].replace(",", "", regex=True).astype(float)

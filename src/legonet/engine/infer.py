@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from legonet.core.errors import InputError
-from legonet.core.image import Box, Mask, Volume, bounding_box, label_dtype
+from legonet.core.image import Box, Mask, Volume, label_dtype
 from legonet.core.specs import Member, Pass
 from legonet.engine.cleanup import clean_up
 from legonet.engine.device import autocast, channels_last, is_out_of_memory, place
@@ -29,6 +30,7 @@ from legonet.nn.network import to_slices, to_volumes
 log = logging.getLogger(__name__)
 # A coarse pass marks what is over half as likely as its best find, unless even that is less likely than this.
 _LEAST_FIND = 0.05
+_CONFIDENCE_VALUES = 1 << 20  # of a slab; more are sampled
 _FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)}
 
 
@@ -66,13 +68,14 @@ class _Confidence:
     def watch(self, slabs: Iterable[Tensor]) -> Iterator[Tensor]:
         for slab in slabs:
             # The faint probabilities of a wide background say nothing about this case.
-            doubt = slab[0] < 0.98
-            if box := bounding_box(doubt.cpu().numpy()):
-                near = slab[:, *box][:, doubt[box]].cpu()
+            doubted = torch.from_numpy(np.flatnonzero((slab[0] < 0.98).cpu().numpy())).to(slab.device)
+            if len(doubted):
+                every = ceil(len(doubted) * len(slab) / _CONFIDENCE_VALUES)
+                near = slab.flatten(1).index_select(1, doubted[::every]).cpu()
                 best, winner = near.max(dim=0)
-                self._sums[0].index_add_(0, winner, best)
-                self._sums[1].index_add_(0, winner, torch.ones_like(best))
-                self._sums[2] += near.sum(dim=1)
+                self._sums[0].index_add_(0, winner, best, alpha=every)
+                self._sums[1].index_add_(0, winner, torch.ones_like(best), alpha=every)
+                self._sums[2] += every * near.sum(dim=1)
             yield slab
 
     def expected_dice(self) -> float:
@@ -121,7 +124,8 @@ class Predictor:
                 result = result.flip(flips) if flips else result
                 total = result if total is None else total.add_(result)
         assert total is not None
-        return total.div_(len(views) * len(windows))
+        count = len(views) * len(windows)
+        return total.div_(count) if count > 1 else total
 
     def _slabs(
         self, index: int, scan: Volume, samples: Sequence[NDArray[Any]], layout: Layout, tiling: Tiling

@@ -118,12 +118,11 @@ def tiled_slabs(
     depths, rows, columns = (_blend(*axis, device) for axis in axes)
     in_plane = list(itertools.product(rows, columns))
     together = max(1, int(_BATCH_VOXELS[device.type] * tiling.room) // prod(tile))
-    unfinished = None
+    slab = None  # One serves every depth, since fresh memory of this size is slow.
     for depth, following in itertools.zip_longest(starts[0], starts[0][1:], fillvalue=shape[0]):
         place_d, part_d, weight_d = depths[depth]
         # Slices beyond the scan would only be thrown away, where the network does not look across slices.
         deep = part_d.stop if spec.dims == 2 else tile[0]
-        slab = None
         for first in range(0, len(in_plane), together):
             corners = in_plane[first : first + together]
             tiles = np.empty((len(corners), len(image), deep, *tile[1:]), np.float32)
@@ -132,18 +131,21 @@ def tiled_slabs(
                 copy_window(image, (depth, *corner), target)
             results = probabilities(torch.from_numpy(tiles).to(device))
             if slab is None:
-                slab = results.new_zeros(results.shape[1], place_d.stop - place_d.start, *plane)
+                slab = results.new_zeros(results.shape[1], min(tile[0], shape[0]), *plane)
             for (row, column), result in zip(corners, results, strict=True):
                 (place_h, part_h, weight_h), (place_w, part_w, weight_w) = rows[row], columns[column]
                 weight = weight_d[:, None, None] * (weight_h[:, None] * weight_w)
-                slab[:, :, place_h, place_w].addcmul_(result[:, part_d, part_h, part_w], weight)
+                slab[:, : len(weight_d), place_h, place_w].addcmul_(result[:, part_d, part_h, part_w], weight)
         assert slab is not None
-        if unfinished is not None:
-            slab[:, : unfinished.shape[1]] += unfinished
-        unfinished = slab[:, following - place_d.start :].clone()
-        finished = slab[:, : following - place_d.start]
-        # Copies of a few slices, so that nobody holds on to this slab while the next is filled.
-        yield from (
-            part.clone() for part in finished.split(max(1, _YIELDED_VALUES // slab[:, 0].numel()), dim=1)
-        )
-        del finished
+        finished = following - place_d.start
+        parts = slab[:, :finished].split(max(1, _YIELDED_VALUES // slab[:, 0].numel()), dim=1)
+        yield from (part.clone() for part in parts)
+        if following < shape[0]:
+            _advance(slab, finished)
+
+
+def _advance(slab: Tensor, slices: int) -> None:
+    """Drop the first slices, and make as many empty ones at the end."""
+    for target, source in itertools.pairwise(slab.split(slices, dim=1)):
+        target[:, : source.shape[1]] = source
+    slab[:, -slices:] = 0
