@@ -33,5 +33,5 @@ with new_figure(PAGE_MM, 62) as figure:
         axes.minorticks_off()
         axes.margins(y=0.2)
         axes.grid()
-    figure.axes[0].legend(loc="upper left")
+    figure.axes[1].legend(loc="upper left")
     figure.savefig(DOCS / "dice-against-time.png", dpi=150)
