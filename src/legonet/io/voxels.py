@@ -1,25 +1,29 @@
 """Voxels to and from the raw or gzipped streams of NIfTI and NRRD, a small piece at a time."""
 
+from io import BufferedIOBase
 from math import prod
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal import igzip
+from isal import igzip_threaded
 from numpy.typing import NDArray
 
+from legonet.core.limits import usable_cores
+
 _PIECE_BYTES = 1 << 18
-_EMPTY = bytes(_PIECE_BYTES)
+_MOST_THREADS = 4
 
 
-def read_voxels(file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def read_voxels(file: BufferedIOBase, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """The first axis runs fastest. Raises EOFError if the stream is too short."""
-    raw = np.zeros(prod(shape) * dtype.itemsize, np.uint8)
+    raw, piece = np.zeros(prod(shape) * dtype.itemsize, np.uint8), np.empty(_PIECE_BYTES, np.uint8)
     for start in range(0, raw.size, _PIECE_BYTES):
-        target = raw[start : start + _PIECE_BYTES]
-        if len(piece := file.read(target.size)) < target.size:
+        piece = piece[: raw.size - start]
+        if file.readinto(piece.data) < piece.size:
             raise EOFError
-        if piece != _EMPTY:  # Most of a mask is never touched, and so takes no memory.
-            target.data[:] = piece
+        # Empty pieces of a mask are never touched, and so take no memory. NumPy copies without the GIL.
+        if piece.max():
+            raw[start : start + piece.size] = piece
     file.read(1)  # Reaching the end is what checks a gzip file's CRC.
     data = raw.view(dtype)
     if not dtype.isnative:
@@ -28,8 +32,8 @@ def read_voxels(file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 
 
 def gzipped(file: BinaryIO) -> Any:
-    """With no name or time in the header, equal voxels give equal files."""
-    return igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
+    """Equal voxels give equal files, on any number of threads: the header has no name or time."""
+    return igzip_threaded.open(file, "wb", compresslevel=1, threads=min(usable_cores(), _MOST_THREADS))
 
 
 def write_voxels(file: BinaryIO, data: NDArray[Any]) -> None:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from monai.networks import nets
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from legonet.nn.blocks.layers import require_sides
 from legonet.nn.norms import GroupNorm, InstanceNorm
@@ -52,9 +54,15 @@ def unetr(
     return _WithHead(body, "out", width, classes)
 
 
+class _RatesOnCpu(TorchFunctionMode):
+    """Swin UNETR reads its drop rates from a `linspace`, which on the meta device has no values."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}) | ({"device": "cpu"} if func is torch.linspace else {}))
+
+
 def swin_unetr(in_channels: int, classes: int, *, width: int = 48) -> nn.Module:
     require_whole("width", width, multiple_of=12)
-    device = torch.get_default_device()
-    with torch.device("cpu"):  # Its constructor reads values from a tensor, which the meta device has not.
+    with _RatesOnCpu():
         body = nets.SwinUNETR(in_channels, classes, feature_size=width)
-    return _WithHead(body.to(device), "out", width, classes)
+    return _WithHead(body, "out", width, classes)
