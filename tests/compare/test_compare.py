@@ -3,6 +3,8 @@
 import json
 import logging
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -101,6 +103,25 @@ def test_finished_runs_give_the_same_tests(data, seeds, tmp_path):
     assert result.exit_code == 0 and "one method under different seeds" in result.stdout
     assert pd.read_csv(tmp_path / "tests.csv")["difference"][0] == pytest.approx(seeds.tests["difference"][0])
     assert 'data-name="side-by-side"' in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_finished_runs_are_compared_without_torch(seeds):
+    code = "import sys, legonet; legonet.compare(*sys.argv[1:]); print('torch' in sys.modules)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, *runs_of(seeds)], text=True).strip() == "False"
+    )
+
+
+def test_a_run_that_did_not_record_its_size_is_counted(seeds, tmp_path, monkeypatch):
+    for name, run in zip("ab", runs_of(seeds), strict=True):
+        file = shutil.copytree(run, tmp_path / name) / "summary.json"
+        summary = json.loads(file.read_text())
+        del summary["network"]
+        file.write_text(json.dumps(summary))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    columns = ["parameters", "gmacs"]
+    assert compare("~/a", "~/b").table[columns].equals(seeds.table[columns])
 
 
 def test_runs_on_different_folds_or_masks_are_refused(data, seeds, tmp_path):

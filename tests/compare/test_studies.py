@@ -2,7 +2,8 @@
 
 import pytest
 
-from legonet.api._comparison_tasks import Length, Programme, with_needs
+from legonet.api._comparison_tasks import Programme, with_needs
+from legonet.api._length import Length
 from legonet.api.compare import compare
 from legonet.core.errors import InputError
 from legonet.core.studies import built_in_studies, load_study, parse_method

@@ -9,7 +9,7 @@ from helpers import grid_of
 from safetensors.numpy import load_file
 
 import legonet
-from legonet.api._runs import read_request
+from legonet.api._requests import read_request
 from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume
 from legonet.engine.cache import Shelf, make_example, make_item

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,13 @@ from typing import Any
 import numpy as np
 
 from legonet.analysis.comparison import METRICS, Contender, has_converged
-from legonet.api._comparison_tasks import Length
-from legonet.api._runs import CURVE_FILE, SUMMARY_FILE, Run, open_run
-from legonet.api.train import FOLDS_FILE
+from legonet.api._length import Length
+from legonet.api._runs import CURVE_FILE, FOLDS_FILE, SUMMARY_FILE, Run, open_run
 from legonet.core import catalog
 from legonet.core.errors import InputError
 from legonet.core.files import STATE, digest
 from legonet.core.specs import read_card
 from legonet.core.tables import from_csv
-from legonet.engine.plan.cost import count
 
 MEMORY_FILE = "memory.json"
 _ASKED_FOR = ("model", "recipe", "option", "budget", "steps", "epochs", "init")
@@ -79,14 +76,12 @@ class Heat:
 
 
 def _size(run: Run) -> dict[str, Any]:
-    """Of the method's own network, for one patch or slice."""
-    spec = run.card.plan.passes[-1]
-    size: dict[str, Any] = {"input": "x".join(map(str, spec.patch[-spec.dims :]))}
-    with suppress(InputError, RuntimeError):  # A plugin is not loaded, or its network cannot be counted.
-        one = replace(spec, batch=1, patch=(1, *spec.patch[1:]) if spec.dims == 2 else spec.patch)
-        cost = count(one, len(run.card.labels))
-        size |= {"parameters": cost.parameters, "gmacs": cost.macs / 1e9}
-    return size
+    spec, size = run.card.plan.passes[-1], run.summary.get("network")
+    if size is None:  # Older runs did not record it.
+        from legonet.engine.plan.cost import network_size
+
+        size = network_size(spec, len(run.card.labels))
+    return {"input": "x".join(map(str, spec.patch[-spec.dims :])), **size}
 
 
 def _memory(runs: Sequence[Run]) -> dict[str, float]:

@@ -10,44 +10,19 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from legonet.api._length import Length
 from legonet.core import catalog
-from legonet.core.durations import spell_duration
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import digest
-from legonet.core.methods import Method, Options, Stage
+from legonet.core.methods import Method, Options
 from legonet.core.specs import read_card
 from legonet.core.studies import ENTRY_KEYS, Entry, Settings, Study
 from legonet.engine.plan.request import RECIPE_OPTIONS, TASKS, method_to_train, parse_options, split_options
-from legonet.io.dataset import counted
 
 PRETRAIN_SHARE = 1 / 3
 _FIRST_NETWORKS = {"crop2d": "unet2d", "crop3d": "unet3d", "hybrid": "unet2d"}
 _FINE_TUNING_ONLY = ("alpha", "cleanup", "copies", "locate", "patience", "views")
 _LONGEST_SLUG = 48  # Windows limits a path to 260 characters
-
-
-@dataclass(frozen=True)
-class Length:
-    """For each fold. With none set, a method runs for its paper's epochs."""
-
-    budget_s: float | None = None
-    steps: int | None = None
-    epochs: int | None = None
-
-    def __str__(self) -> str:
-        if self.budget_s:
-            return spell_duration(self.budget_s)
-        return counted(self.steps, "step") if self.steps else counted(self.epochs or 0, "epoch")
-
-    def split(self, share: float) -> tuple[Length, Length]:
-        """That share of it, and the rest. Neither has less than one step or epoch."""
-        if self.budget_s:
-            return Length(self.budget_s * share), Length(self.budget_s * (1 - share))
-        unit, whole = ("steps", self.steps) if self.steps else ("epochs", self.epochs)
-        if not whole:
-            return self, self
-        part = max(1, round(whole * share))
-        return Length(**{unit: part}), Length(**{unit: max(1, whole - part)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,7 +157,7 @@ class Programme:
     def _imposed(self, settings: Settings) -> Settings:
         method = _method(settings)
         has = {*method.options, *RECIPE_OPTIONS[require_choice("recipe", settings["recipe"], RECIPE_OPTIONS)]}
-        has -= {"copies"} if method.stages != (Stage(),) else set()
+        has -= set() if method.takes_copies else {"copies"}
         has -= {"dims"} if method.dims else set()
         has -= {"blocks"} if method.name.startswith("legonet-") else set()  # They are named for their blocks.
         has -= set() if self.options_win else settings.keys()

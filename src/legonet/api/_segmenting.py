@@ -14,10 +14,11 @@ from legonet.api._predictions import case_row
 from legonet.core.errors import InputError
 from legonet.core.files import NO_ROOM
 from legonet.core.image import Mask, Volume
+from legonet.core.specs import model_key
 from legonet.core.threads import in_threads
 from legonet.engine.device import choose_device, is_out_of_memory, tuned_process
 from legonet.engine.infer import Prediction
-from legonet.engine.model import Model, load_model, model_key
+from legonet.engine.model import Model, load_model
 from legonet.io.cases import Case, input_key, load_scan, patient_identity, voxel_key
 from legonet.io.privacy import redact
 

@@ -13,8 +13,8 @@ from legonet.api._trained import load_trained
 from legonet.core import catalog
 from legonet.core.errors import InputError, require_choice
 from legonet.core.files import write_atomically
+from legonet.core.specs import model_key
 from legonet.engine.export import export_pass
-from legonet.engine.model import model_key
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ from legonet.core.files import output_folder
 from legonet.core.image import Mask
 from legonet.core.jobs import Executor
 from legonet.core.progress import progress
+from legonet.core.specs import model_home, model_key
 from legonet.core.tables import to_csv
 from legonet.core.threads import in_threads
 from legonet.engine.device import choose_device, tuned_process
-from legonet.engine.model import Model, model_key
+from legonet.engine.model import Model
 from legonet.engine.workers import open_workers
 from legonet.io import MASK_FORMATS
 from legonet.io.cases import Case, find_scans, private_key
@@ -163,7 +164,7 @@ def predict(
         choose_device(here)
     cases = find_scans(scans, series=series, channels=len(loaded.card.modalities))
     require_writable(extension, (case.scans[0] for case in cases))
-    on_disk = ModelOnDisk(Path(model).absolute(), model_key(Path(model)), device)
+    on_disk = ModelOnDisk(model_home(Path(model)).absolute(), model_key(Path(model)), device)
     settings = {"model": on_disk.key, "--format": extension, "--series": series}
     with nullcontext() if out is None else output_folder(out, "predict", settings) as folder:
         cohort = _Cohort(cases, MaskFolder(folder, extension) if folder else None)

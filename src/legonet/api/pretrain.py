@@ -11,12 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from legonet.api._runs import (
-    REPORT_FILE,
-    Run,
-    read_request,
-    request_settings,
-)
+from legonet.api._requests import read_request, request_settings
+from legonet.api._runs import REPORT_FILE, Run
 from legonet.api._saved import write_private_key
 from legonet.api._workshop import PREVIEW_FILE, Workshop, once, open_workshop
 from legonet.core.durations import Clock

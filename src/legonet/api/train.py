@@ -15,29 +15,25 @@ from legonet.analysis.summary import summarise
 from legonet.api._fold_jobs import Elsewhere
 from legonet.api._held_out import Division, Scorer, divide
 from legonet.api._labelled import as_share, data_settings, find_with_test, read_checked
-from legonet.api._runs import (
-    REPORT_FILE,
-    Run,
-    read_request,
-    request_settings,
-)
+from legonet.api._requests import read_request, request_settings
+from legonet.api._runs import FOLDS_FILE, REPORT_FILE, Run
 from legonet.api._saved import write_private_key
 from legonet.api._workshop import Workshop, once, open_workshop
 from legonet.core.durations import Clock
 from legonet.core.errors import InputError
 from legonet.core.jobs import Executor
 from legonet.core.methods import Options
+from legonet.core.specs import model_home, model_key
 from legonet.core.tables import to_csv
 from legonet.engine import ranks
-from legonet.engine.model import Model, load_model, model_key
+from legonet.engine.model import Model, load_model
+from legonet.engine.plan.cost import network_size
 from legonet.engine.workers import open_workers
 from legonet.io.dataset import some_of
 from legonet.io.folds import Splits
 from legonet.io.sources import PathLike
 from legonet.report.accuracy import Section, accuracy_report, result_sentence
 from legonet.report.story import Sample, training_story
-
-FOLDS_FILE = "splits.json"
 
 
 def train(
@@ -147,7 +143,7 @@ def train(
 
 
 def _path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given).resolve()
+    return None if given is None else model_home(Path(given)).resolve()
 
 
 def _first_stage(folder: Path, division: Division) -> Model:
@@ -227,4 +223,5 @@ def _score_and_report(shop: Workshop, model: Model, curve: pd.DataFrame, divisio
         extra=extra,
     )
     folder.write(REPORT_FILE, page)
+    summary["network"] = network_size(model.card.plan.passes[-1], len(model.card.labels))
     return shop.close(model, summary | {"sentence": result_sentence(summary), "caveats": caveats}, scores)

@@ -116,7 +116,7 @@ def register_network(name: str, *, dims: int, divisor: int = 16) -> Callable[[Bu
 
 def load_plugins(files: Iterable[str | Path]) -> None:
     """Run the Python files that the user names, so that they can register their parts."""
-    for file in files:
-        if not Path(file).is_file():
+    for file in (Path(one).expanduser() for one in files):
+        if not file.is_file():
             raise InputError(f"The plugin {file} does not exist. Give the path of a Python file.")
         runpy.run_path(str(file), run_name="legonet_plugin")

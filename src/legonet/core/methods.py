@@ -47,5 +47,10 @@ class Method:
     paper_options: Options = field(default_factory=dict)  # recipe options that differ for it, such as `size`
     extra: str | None = None  # the optional dependency that it needs
 
+    @property
+    def takes_copies(self) -> bool:
+        """Each copy learns in a stage of its own, so the method can have no stages itself."""
+        return self.stages == (Stage(),)
+
     def divisor_for(self, options: Options) -> int:
         return self.divisor(options) if callable(self.divisor) else self.divisor

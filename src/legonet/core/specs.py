@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from legonet.core.errors import InputError
-from legonet.core.files import digest
+from legonet.core.files import digest, file_digest
 from legonet.core.methods import Options, Stage
 
 T = TypeVar("T")
@@ -208,14 +208,27 @@ def _convert(kind: Any, value: Any) -> Any:
     return kind(value)
 
 
-def read_card(folder: Path) -> Card:
-    """Read the card of the model in a `train` or `pretrain` output folder."""
-    if folder.is_file() and folder.name not in (CARD_FILE, WEIGHTS_FILE):
+def model_home(given: Path) -> Path:
+    """A model is named by its folder, or by either of its files."""
+    given = given.expanduser()
+    if not given.is_file():
+        return given
+    if given.name not in (CARD_FILE, WEIGHTS_FILE):
         raise InputError(
-            f"{folder} is not a legonet model. A model is the --out folder of `legonet train`. Pickled "
+            f"{given} is not a legonet model. A model is the --out folder of `legonet train`. Pickled "
             "weights, such as .pt and .pth files, are never opened, because loading them can run code."
         )
-    path = (folder.parent if folder.is_file() else folder) / CARD_FILE
+    return given.parent
+
+
+def model_key(folder: Path) -> str:
+    """Changes when the model does, and not when it is moved."""
+    return digest([file_digest(model_home(folder) / name) for name in (CARD_FILE, WEIGHTS_FILE)])
+
+
+def read_card(folder: Path) -> Card:
+    """Read the card of the model in a `train` or `pretrain` output folder."""
+    path = model_home(folder) / CARD_FILE
     if not path.is_file():
         raise InputError(
             f"{folder} holds no {CARD_FILE}. Give the --out folder of a finished `legonet train`; "

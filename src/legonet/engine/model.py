@@ -10,8 +10,8 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from legonet.core.errors import InputError, UnknownNameError
-from legonet.core.files import OutputFolder, digest, file_digest
-from legonet.core.specs import CARD_FILE, WEIGHTS_FILE, Card, Pass, read_card, to_json
+from legonet.core.files import OutputFolder
+from legonet.core.specs import CARD_FILE, WEIGHTS_FILE, Card, Pass, model_home, read_card, to_json
 from legonet.engine.device import native_precision
 from legonet.engine.infer import Predictor
 from legonet.nn.network import Ensemble, build_network, logit_count
@@ -61,7 +61,7 @@ class Model:
 
 def load_model(folder: Path) -> Model:
     card = read_card(folder)
-    path = _home(folder) / WEIGHTS_FILE
+    path = model_home(folder) / WEIGHTS_FILE
     try:
         with torch.random.fork_rng(devices=[]):
             networks = [
@@ -81,12 +81,3 @@ def load_model(folder: Path) -> Model:
             "Copy the model's folder again. Only safetensors are read, never pickled weights."
         ) from None
     return model
-
-
-def model_key(folder: Path) -> str:
-    """Changes when the model does, and not when it is moved."""
-    return digest([file_digest(_home(folder) / name) for name in (CARD_FILE, WEIGHTS_FILE)])
-
-
-def _home(path: Path) -> Path:
-    return path.parent if path.is_file() else path

@@ -41,6 +41,16 @@ def count(spec: Pass, labels: int) -> Cost:
     return Cost(cost.parameters, *grown)
 
 
+def network_size(spec: Pass, labels: int) -> dict[str, float]:
+    """Of all the copies, for one patch or slice."""
+    patch = (1, *spec.patch[1:]) if spec.dims == 2 else spec.patch
+    try:
+        cost = count(replace(spec, batch=1, patch=patch, copies=1), labels)
+    except (InputError, RuntimeError):  # A plugin is not loaded, or its network cannot be counted.
+        return {}
+    return {"parameters": spec.copies * cost.parameters, "gmacs": spec.copies * cost.macs / 1e9}
+
+
 def training_bytes(cost: Cost, precision: str) -> float:
     # Gradients of the activations come on top of what is kept; bf16 halves most of both.
     return cost.parameters * _BYTES_PER_PARAMETER + cost.activation_bytes * (

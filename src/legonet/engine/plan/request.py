@@ -9,7 +9,7 @@ import torch
 
 from legonet.core import catalog
 from legonet.core.errors import InputError, require_choice
-from legonet.core.methods import Method, Options, Stage
+from legonet.core.methods import Method, Options
 from legonet.core.specs import Card
 from legonet.engine.intensity import NORMALISATIONS
 from legonet.nn.network import build_network
@@ -113,7 +113,7 @@ def split_options(method: Method, recipe: str, options: Options) -> tuple[Option
         wanted, test = rules[require_choice(f"{method.name} option", name, [*method.options, *rules])]
         if not test(value):
             raise InputError(f"The option {name} must be {wanted}, not {value!r}.")
-    if settings.get("copies", 1) > 1 and method.stages != (Stage(),):
+    if settings.get("copies", 1) > 1 and not method.takes_copies:
         raise InputError(f"{method.name} has a training of its own. Leave out the option copies.")
     if method.dims and settings.get("dims", method.dims) != method.dims:
         raise InputError(f"{method.name} is a {method.dims}D network. Leave out the option dims.")
