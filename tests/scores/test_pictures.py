@@ -73,7 +73,7 @@ def test_any_storage_order_gives_the_same_pictures():
 
 def test_overlay_is_yellow_where_right_green_where_missed_and_purple_where_excess():
     scan, *masks = corner_case()
-    (axial,) = cut(scan, masks, ["axial"])
+    axial = cut(scan, masks)[0]
     row = pixels(axial.errors(0, 1).layers[-1])[4, 2:7, :3]  # x = 17 down to 13
     colours = {meaning: rgb(colour) for colour, meaning in ERROR_KEY}
     assert row.tolist() == [colours[kind] for kind in ["missed", *["correct"] * 3, "excess"]]
@@ -91,7 +91,7 @@ def test_tilted_gantry_draws_a_parallelogram():
     affine = GRID.affine.copy()
     affine[1, 2] = 1  # each slice lies 1 mm further forward, so lower rows lie further back, to the right
     mask = replace(corner_case()[1], grid=Grid(shape=GRID.shape, affine=affine))
-    tile = cut(None, [mask], ["sagittal"])[0].labelled(0, [1])
+    tile = cut(None, [mask])[2].labelled(0, [1])
     assert "matrix(1.00000 0.00000 1.00000 3.00000 0.00000 0.00000)" in tile.layers[0]
     assert tile.size_mm == (34, 30)
 

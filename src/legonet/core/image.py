@@ -16,6 +16,7 @@ from legonet.core.errors import InputError
 MAX_VOXELS = 4_000_000_000
 # Headers round their numbers. Grids whose corners agree to this share of a voxel are one grid.
 SAME_GRID_VOXELS = 0.02
+LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # and back: DICOM, NRRD and ITK point x and y the other way
 
 Shape = tuple[int, int, int]
 Box = tuple[slice, ...]

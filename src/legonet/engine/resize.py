@@ -47,8 +47,8 @@ def _span(used: ArrayLike) -> slice:
     return slice(found[0], found[-1] + 1) if found.size else slice(0, 0)
 
 
-def _runs(rows: slice, voxels_each: float) -> Iterator[slice]:
-    count = max(1, int(CHUNK_VOXELS // voxels_each))
+def _runs(rows: slice, length: float) -> Iterator[slice]:
+    count = max(1, int(length))
     return (slice(start, min(start + count, rows.stop)) for start in range(rows.start, rows.stop, count))
 
 
@@ -56,7 +56,7 @@ def resize_image(image: NDArray[Any], weights: Weights, fill: Sequence[float]) -
     """Resize (C, D, H, W) a few slices at a time. NaN and infinity become their channel's `fill`."""
     depth, *plane = weights
     result = np.empty((len(image), *(len(matrix) for matrix in weights)), np.float32)
-    for rows in _runs(slice(0, len(depth)), max(image.size, result.size) / len(depth)):
+    for rows in _runs(slice(0, len(depth)), CHUNK_VOXELS * len(depth) / max(image.size, result.size)):
         columns = _span(depth[rows].any(axis=0))
         chunk = torch.from_numpy(image[:, columns].astype(np.float32, order="C"))
         if image.dtype.kind == "f":
@@ -101,8 +101,7 @@ def resize_classes(classes: NDArray[Any], weights: Weights, *, any_part: bool = 
 def in_bands(weights: Weights, count: int) -> Iterator[tuple[slice, slice, Weights]]:
     """Cut a resizing along H. Yields the old rows, the new rows, and the weights between those."""
     depth, height, width = weights
-    step = ceil(len(height) / count)
-    for new in (slice(start, start + step) for start in range(0, len(height), step)):
+    for new in _runs(slice(0, len(height)), ceil(len(height) / count)):
         old = _span(height[new].any(axis=0))
         yield old, new, [depth, height[new, old], width]
 
@@ -140,7 +139,9 @@ def _label_slab(slab: Tensor, weights: Weights, values: NDArray[Any], out: NDArr
     contenders = torch.nonzero(slab.amax(dim=(1, 2, 3)) >= 0.99 / len(slab))[:, 0]
     depth, *plane = (matrix[:, part] for matrix, part in zip(weights, source, strict=True))
     plane = [matrix[rows] for matrix, rows in zip(plane, target[1:], strict=True)]
-    for rows in _runs(target[0], len(contenders) * prod(max(matrix.shape) for matrix in plane)):
+    for rows in _runs(
+        target[0], CHUNK_VOXELS / len(contenders) / prod(max(matrix.shape) for matrix in plane)
+    ):
         columns = _span(depth[rows].any(axis=0))
         resized = _multiply(slab[contenders, columns], [depth[rows, columns], *plane])
         out[rows, *target[1:]] = values[contenders[resized.max(dim=0).indices].cpu().numpy()]

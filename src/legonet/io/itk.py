@@ -15,10 +15,10 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from legonet.core.errors import InputError
-from legonet.core.image import Grid, Volume
+from legonet.core.image import LPS_TO_RAS, Grid, Volume
 from legonet.io.sources import require_one_volume, require_sane_size
 
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and back
+_TURN = np.diag([*LPS_TO_RAS, 1])
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _grid(reader: sitk.ImageFileReader) -> Grid:
     affine[:n, :n] = (np.reshape(reader.GetDirection(), (dims, dims)) * reader.GetSpacing())[:n, :n]
     affine[:n, 3] = reader.GetOrigin()[:n]
     i, j, k = [*reader.GetSize(), 1, 1][:3]
-    return Grid(shape=(i, j, k), affine=_LPS_TO_RAS @ affine)
+    return Grid(shape=(i, j, k), affine=_TURN @ affine)
 
 
 def _layers(reader: sitk.ImageFileReader, grid: Grid) -> NDArray[Any]:
@@ -102,7 +102,7 @@ def read_layers(path: Path) -> tuple[NDArray[Any], Grid]:
 
 
 def write_mha(data: NDArray[Any], grid: Grid, path: Path) -> None:
-    affine = _LPS_TO_RAS @ grid.affine
+    affine = _TURN @ grid.affine
     image = sitk.GetImageFromArray(data.T, isVector=False)
     image.SetSpacing(grid.spacing_mm.tolist())
     image.SetDirection((affine[:3, :3] / grid.spacing_mm).ravel().tolist())

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from legonet.core.image import Grid
+from legonet.core.image import LPS_TO_RAS, Grid
 from legonet.io.segments import colour_of
 from legonet.io.voxels import gzipped, write_voxels
 
@@ -15,7 +15,8 @@ _FLOATS = {"float32": "float", "float64": "double"}
 
 
 def write(data: NDArray[Any], grid: Grid, path: Path, labels: Mapping[int, str]) -> None:
-    *axes, origin = (f"({-x + 0.0!r},{-y + 0.0!r},{z!r})" for x, y, z in grid.affine[:3].T.tolist())
+    vectors = grid.affine[:3].T * LPS_TO_RAS + 0.0  # The sum turns -0.0 into 0.0.
+    *axes, origin = (f"({x!r},{y!r},{z!r})" for x, y, z in vectors.tolist())
     fields = {
         "type": _FLOATS.get(data.dtype.name, data.dtype.name),
         "dimension": "3",

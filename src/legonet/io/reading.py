@@ -120,7 +120,9 @@ def _read_folder(folder: Path, like: Grid | None, scan_source: object) -> Mask |
     for file in files:
         with blaming(file):
             if grid is not None and len(files) > 1 and structures(file) is None:
-                segments.append(Segment(0, split_name(file.name)[0], partial(_read_binary, file, grid)))
+                segments.append(
+                    Segment(0, split_name(file.name)[0], partial(_read_binary, file, grid, notes))
+                )
                 continue
             found = _read_any(file, grid, scan_source)
             if len(files) == 1 and (
@@ -128,18 +130,20 @@ def _read_folder(folder: Path, like: Grid | None, scan_source: object) -> Mask |
             ):
                 return found
             grid = grid or found.grid
-            notes |= dict.fromkeys(found.notes)
+            notes.update(dict.fromkeys(found.notes))
             if isinstance(found, Mask):
-                segments.append(Segment(0, split_name(file.name)[0], partial(_read_binary, file, grid)))
+                segments.append(
+                    Segment(0, split_name(file.name)[0], partial(_read_binary, file, grid, notes))
+                )
             elif found.grid is grid:
                 segments += found.segments
             else:
                 raise InputError("it lies across its scan's slices. Convert it to NIfTI first.")
     assert grid is not None
-    return Drawing(grid, segments, tuple(notes))
+    return Drawing(grid, segments, notes)
 
 
-def _read_binary(file: Path, grid: Grid) -> Iterator[Part]:
+def _read_binary(file: Path, grid: Grid, notes: dict[str, None]) -> Iterator[Part]:
     with blaming(file):
         mask = _as_mask(read_volume_file(file))
         if len(mask.values) > 1:
@@ -147,6 +151,7 @@ def _read_binary(file: Path, grid: Grid) -> Iterator[Part]:
                 f"it holds {len(mask.values)} labels, but lies in a folder that is read as one case with a "
                 "binary file for each structure. Give the file itself, or remove it from that folder."
             )
+        notes.update(dict.fromkeys([*mask.notes, *[RESAMPLED] * (not shares_voxels(mask.grid, grid))]))
         yield from _placed(mask.data != 0, mask.grid, grid)
 
 

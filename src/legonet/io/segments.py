@@ -30,7 +30,7 @@ class Segment:
 class Drawing:
     grid: Grid
     segments: Sequence[Segment]
-    notes: tuple[str, ...] = ()
+    notes: Iterable[str] = ()  # complete only once the segments' parts have been read
 
 
 def combine(drawing: Drawing, wanted: LabelMap | None) -> Mask:
@@ -52,7 +52,7 @@ def combine(drawing: Drawing, wanted: LabelMap | None) -> Mask:
             f'ones that you want with --label, as in --label "{second}" --label "{first}"; the first wins.'
         )
     undrawn = frozenset(label.value for label in wanted.labels if label not in labels)
-    notes = drawing.notes + tuple(f"{overlap}, which went to the first" for overlap in overlaps)
+    notes = (*drawing.notes, *(f"{overlap}, which went to the first" for overlap in overlaps))
     return Mask(data=data, grid=drawing.grid, labels=names, undrawn=undrawn, notes=notes)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from legonet.core.image import Mask, Volume
 from legonet.report.figures import PAGE_MM, Picture
 from legonet.report.sheet import error_key, label_key, label_names, sheet
-from legonet.report.slices import PLANES, Slice, cut
+from legonet.report.slices import Slice, cut
 from legonet.report.surfaces import VIEWPOINTS, solid_views
 
 _DOTS_PER_MM = 300 / 25.4
@@ -29,12 +29,11 @@ def four_columns(
     prediction: Mask,
     *,
     labels: Mapping[int, str] | None = None,
-    planes: Sequence[str] = tuple(PLANES),
 ) -> Picture:
     """Scan, reference, prediction, and their overlay (yellow correct, green missed, purple excess)."""
     masks = [reference, as_scored(prediction, reference)]
     names = label_names(masks, labels)
-    slices = cut(scan, masks, planes)
+    slices = cut(scan, masks)
     rows = [[s.labelled(0, list(names)), s.labelled(1, list(names)), s.errors(0, 1)] for s in slices]
     headings = ["Reference", "Prediction", "Overlay"]
     if scan is not None:
@@ -54,13 +53,12 @@ def side_by_side(
     predictions: Mapping[str, Mask],
     *,
     labels: Mapping[int, str] | None = None,
-    planes: Sequence[str] = tuple(PLANES),
     reference_name: str = "Reference",
 ) -> Picture:
     """The reference, then each named method's overlay, all on the same slices."""
     masks = [reference, *(as_scored(mask, reference) for mask in predictions.values())]
     names = label_names(masks, labels)
-    slices = cut(scan, masks, planes)
+    slices = cut(scan, masks)
     rows = [[s.labelled(0, list(names)), *(s.errors(0, n) for n in range(1, len(masks)))] for s in slices]
     picture = sheet(rows, [reference_name, *predictions], error_key(names), width_mm=_width_mm(len(masks)))
     return replace(picture, caption=_describe(slices), name="side-by-side")

@@ -83,7 +83,7 @@ def foreground_box(arrays: Sequence[NDArray[Any]]) -> Box | None:
     return tuple(slice(min(p.start for p in parts), max(p.stop for p in parts)) for parts in axes) or None
 
 
-def cut(scan: Volume | None, masks: Sequence[Mask], planes: Sequence[str] = tuple(PLANES)) -> list[Slice]:
+def cut(scan: Volume | None, masks: Sequence[Mask]) -> list[Slice]:
     """In each plane, the slice with the most labelled voxels; those that masks disagree on count twice.
 
     Slices are the scan's own, so an oblique scan stays oblique. Planes that are one voxel wide are left out.
@@ -94,8 +94,7 @@ def cut(scan: Volume | None, masks: Sequence[Mask], planes: Sequence[str] = tupl
     arrays = [turn.apply(mask.data) for mask in masks]
     busiest = _busiest_slices(arrays)
     slices = []
-    for plane in planes:
-        through, across, down = PLANES[plane]
+    for plane, (through, across, down) in PLANES.items():
         if min(grid.shape[across], grid.shape[down]) == 1:
             continue
         everything = arrays if scan is None else [*arrays, turn.apply(scan.data[0])]

@@ -16,9 +16,9 @@ from pydicom.valuerep import DSfloat
 
 import legonet
 from legonet.core.errors import InputError
-from legonet.core.image import bounding_box
+from legonet.core.image import LPS_TO_RAS, bounding_box
 from legonet.io.dicom.headers import Frame, read_dataset
-from legonet.io.dicom.stack import LPS_TO_RAS, DicomSource
+from legonet.io.dicom.stack import DicomSource
 from legonet.io.privacy import redact
 from legonet.io.segments import colour_of
 

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from legonet.core.errors import InputError
-from legonet.core.image import Grid
+from legonet.core.image import LPS_TO_RAS, Grid
 from legonet.io.dataset import some_of
 from legonet.io.dicom.headers import Tags
 from legonet.io.dicom.planes import OUTSIDE, References, SliceFinder, smallest_gap, uids, within
-from legonet.io.dicom.stack import LPS_TO_RAS, SAME_PLACE_MM, DicomSource, grid_from
+from legonet.io.dicom.stack import SAME_PLACE_MM, DicomSource, grid_from
 from legonet.io.placement import place_part
 from legonet.io.segments import Drawing, Part, Segment
 from legonet.io.sources import require_sane_size

@@ -14,10 +14,10 @@ from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
 from legonet.core.errors import InputError
-from legonet.core.image import Grid
+from legonet.core.image import LPS_TO_RAS, Grid
 from legonet.io.dicom.headers import Tags
 from legonet.io.dicom.planes import References, SliceFinder, parallel_axis, smallest_gap, uids, within
-from legonet.io.dicom.stack import LPS_TO_RAS, SAME_PLACE_MM, DicomSource, grid_from, plane_axes
+from legonet.io.dicom.stack import SAME_PLACE_MM, DicomSource, grid_from, plane_axes
 from legonet.io.placement import place_part
 from legonet.io.segments import Drawing, Part, Segment
 from legonet.io.sources import require_sane_size

@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from legonet.core.errors import InputError
-from legonet.core.image import Grid, Volume
+from legonet.core.image import LPS_TO_RAS, Grid, Volume
 from legonet.io.dataset import counted, modality_named, some_of
 from legonet.io.dicom.headers import VARIANTS, Frame, scanner_details
 from legonet.io.dicom.index import damage_message
 from legonet.io.dicom.pixels import read_frames
 from legonet.io.sources import Series, describe, require_sane_size
 
-LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # and back
 SAME_PLACE_MM = 0.02
 _ROUNDING_MM = 0.11  # Some scanners give positions to one decimal.
 _TYPE = list(VARIANTS).index("type")
