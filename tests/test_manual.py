@@ -19,8 +19,9 @@ from legonet.io import write_mask, write_scan
 from legonet.io.phantom import artery_phantom
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("benchmarks/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+WITH_EXAMPLES = [page for page in PAGES if re.search("```(python|sh\nlegonet)", page.read_text("utf-8"))]
 # These need a cluster, which tests/scale starts, or the public data of a benchmark. They are only parsed.
 ELSEWHERE = {"ray", "slurm", "DATA"}
 # What makes a paper's network small enough for a test.
@@ -110,7 +111,7 @@ def run_program(text, names):
         exec(re.sub(r'budget="\w+"', "steps=2", text), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_a_page_works_as_written(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     text, names, tried = page.read_text("utf-8"), {"legonet": legonet, "__name__": "__main__"}, 0
@@ -123,7 +124,7 @@ def test_a_page_works_as_written(page, files, tmp_path, monkeypatch):
         for line in re.findall(r"^legonet (.*)", block.replace("\\\n", " "), re.MULTILINE):
             run_command(shlex.split(line, comments=True))
             tried += 1
-    assert tried or page.name == "benchmarks.md"
+    assert tried
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""Studies: a TOML file of methods and factors, and the entries that it expands to. See docs/compare.md.
+"""Studies: a TOML file of methods and factors, and the entries that it expands to.
 
 An entry is one flat mapping of settings. Those in ENTRY_KEYS say what is trained; the rest are options.
 """
@@ -160,7 +160,7 @@ def load_study(study: str | os.PathLike[str]) -> Study:
         return _study(tomllib.loads(file.read_text("utf-8-sig")), Path(study).stem)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(
-            f"{study} is not TOML in UTF-8 ({error}). docs/compare.md has an example of a study."
+            f"{study} is not TOML in UTF-8 ({error}). docs/reference/compare.md has an example."
         ) from None
     except InputError as error:
         raise InputError(f"{study}: {error}") from None

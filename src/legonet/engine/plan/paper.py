@@ -1,4 +1,4 @@
-"""The two papers' own recipes. docs/legonet.md and docs/airway.md say which values are our choices."""
+"""The two papers' own recipes. docs/papers.md says which values are our choices."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
