@@ -130,3 +130,9 @@ def test_the_quick_sums_equal_the_definitions(grid, seed):
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(InputError, match="--"):
         measured([0, 10, 30, 100], **settings)
+
+
+def test_a_box_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("legonet.analysis.measure.radiomics.features.MAX_BOX_VOXELS", 1000)
+    with pytest.raises(InputError, match="box"):
+        measured(np.ones((11, 11, 11)))

@@ -191,3 +191,9 @@ def test_the_command_shows_the_rest_when_a_scan_is_missing(study):
     (study.scans / "b.nii.gz").unlink()
     result = run_cli("review", study.masks, "--scans", study.scans, "--out", study.out)
     assert (result.returncode, "3 to go" in result.stdout, "b: No scan" in result.stderr) == (1, True, True)
+
+
+def test_a_damaged_correction_fails_its_own_case_alone(study):
+    (study.rejecting_b() / "mask.seg.nrrd").write_bytes(b"NRRD0004\ncut short")
+    problems = study.review()["problem"]
+    assert "mask.seg.nrrd" in problems["b"] and (problems.drop("b") == "").all() and len(problems) == 4

@@ -51,7 +51,12 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(segment, monkeypa
     [
         (
             "0::/slice/job",
-            {"slice/job/cpu.max": "max 100000", "slice/cpu.max": "50000 100000", "memory.max": "1000"},
+            {
+                "slice/job/cpu.max": "max 100000",
+                "slice/cpu.max": "50000 100000",
+                "memory.max": "1000",
+                "memory.stat": "anon 300\nfile 600\nanon_thp 200",
+            },
         ),
         (
             # A container sees its own group at the top, whatever it is called outside.
@@ -60,6 +65,7 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(segment, monkeypa
                 "cpu,cpuacct/cpu.cfs_quota_us": "100000",
                 "cpu,cpuacct/cpu.cfs_period_us": "100000",
                 "memory/memory.limit_in_bytes": "1000",
+                "memory/memory.stat": "rss 100\ntotal_cache 600\ntotal_rss 300",
             },
         ),
     ],
@@ -71,4 +77,4 @@ def test_both_versions_of_linuxs_control_groups_limit_cores_and_memory(tmp_path,
     monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    assert limits.usable_cores.__wrapped__() == 1 and limits.free_memory_bytes() <= 1000
+    assert limits.usable_cores.__wrapped__() == 1 and limits.free_memory_bytes() == 700

@@ -160,3 +160,8 @@ def test_deleting_a_segment_is_a_correction():
     deleted = replace(reading(2, length=0)["a"], undrawn=frozenset({1}))
     row = legonet.agree(model=reading(2, "a"), corrected={"a": deleted}).table.iloc[0]
     assert (row["dice"], row["removed_ml"]) == (0, pytest.approx(0.16))
+
+
+def test_an_id_cannot_send_a_consensus_out_of_its_folder(tmp_path):
+    legonet.agree({"x": reading(2, ["../../a"]), "y": reading(3, ["../../a"])}, out=tmp_path / "out")
+    assert [file.parent for file in tmp_path.rglob("*.nii.gz")] == [tmp_path / "out" / "consensus"]
