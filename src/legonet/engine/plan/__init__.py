@@ -114,7 +114,7 @@ class _Candidate:
     def beats(self, smaller: "_Candidate") -> bool:
         planner, wanted = self.planner, max(self.design.steps_wanted, _steps_worth_taking(self.cost))
         request = planner.request
-        may_copy = self.design.after_copies and not request.task and request.settings.get("copies") != 1
+        may_copy = self.design.after_copies and request.copies != 1
         if may_copy and copies_that_pay(smaller.design, smaller.steps, smaller.epochs) > 1:
             wanted = steps_for_all_copies(wanted, self.epoch_steps)
         if training_bytes(self.cost, planner.precision) > free_bytes(request.device) / 2:

@@ -151,7 +151,7 @@ class AutoRecipe:
     def finish(self, design: Design, steps: float, epochs: float) -> Design:
         """Set copies and augmentation, now that it is known how often each scan will be seen."""
         settings, last = self.request.settings, design.passes[-1]
-        copies = 1 if self.request.task else settings.get("copies", copies_that_pay(design, steps, epochs))
+        copies = self.request.copies or copies_that_pay(design, steps, epochs)
         long_run, steps, epochs = _earned_level(steps, epochs) > 1, steps / copies, epochs / copies
         level = settings.get("augment", _earned_level(steps, epochs))
         unsafe = self.cohort.reasons_not_to_flip

@@ -78,6 +78,11 @@ class Request:
     def method(self) -> Method:
         return catalog.method(self.model)
 
+    @property
+    def copies(self) -> int | None:
+        """None leaves their number to the planner."""
+        return 1 if self.task else self.settings.get("copies")
+
 
 def _parse_value(text: str) -> Any:
     text = text.strip().lower()
