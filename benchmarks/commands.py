@@ -3,7 +3,8 @@
 Usage: python benchmarks/commands.py CHEST_CT FOLDER [--size small] [--only train predict]
 
 The cohorts are warped copies of a real chest CT with synthetic vessels, and stay in FOLDER. Each figure is
-one run in a new process. A command's time includes starting Python; a function's leaves out importing it.
+one run in a new process. A command's time includes starting Python; a function's leaves out importing it
+and nibabel.
 """
 
 import argparse
@@ -70,7 +71,7 @@ WITHOUT_DATA = {
     "demo, 100 steps": ("demo --steps 100 --out OUT", "steps=100, out='OUT'", None),
 }
 CALL = """
-import time, legonet
+import time, legonet, legonet.io.nifti  # as the peer has loaded SimpleITK before its clock starts
 function = legonet.{}
 started = time.perf_counter()
 function({})
