@@ -33,5 +33,5 @@ with new_figure(PAGE_MM, 62) as figure:
         axes.minorticks_off()
         axes.margins(y=0.2)
         axes.grid()
-    figure.axes[1].legend(loc="upper left")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(DOCS / "dice-against-time.png", dpi=150)
