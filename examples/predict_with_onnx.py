@@ -48,7 +48,8 @@ def resample(image, spacing, step):
     """Step 3."""
     ratios = [own / wanted if wanted else 1 for own, wanted in zip(spacing, step["spacing_mm"], strict=True)]
     sizes = zip(image.shape, np.round(ratios, 4), strict=True)
-    spaced = [int(np.ceil(n * ratio - 0.01)) if abs(ratio - 1) > 0.03 else n for n, ratio in sizes]
+    tolerance = step["spacing_tolerance"]
+    spaced = [int(np.ceil(n * ratio - 0.01)) if abs(ratio - 1) > tolerance else n for n, ratio in sizes]
     final = [fixed or n for fixed, n in zip(step["shape"], spaced, strict=True)]
     return resize(resize(image, spaced, step["antialias"]), final, step["antialias"])
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from blobs import blob, blobs
 from helpers import grid_of
 from safetensors.numpy import load_file
@@ -14,8 +15,10 @@ from legonet.core.errors import InputError
 from legonet.core.image import Mask, Volume
 from legonet.engine.cache import Shelf, make_example, make_item
 from legonet.engine.intensity import fit_intensities, guess_modality
+from legonet.engine.layout import Layout
 from legonet.engine.plan import Workload, make_plan
 from legonet.engine.plan.cohort import Cohort
+from legonet.engine.resize import likeliest_labels, resize_classes
 from legonet.io.phantom import airway_phantom
 
 NOTHING = dict.fromkeys(["blocks", "budget", "steps", "epochs", "init"])
@@ -182,6 +185,16 @@ def test_a_label_that_was_not_drawn_does_not_mislead_the_locating_pass(tmp_path)
     coarse, _ = plan_for([(scan, mask)], tmp_path, steps=1, options={"locate": True}).passes
     item = make_item(example, coarse, [1, 2], Shelf(tmp_path))
     assert item.classes.any() and item.drawn.tolist() == [True]
+
+
+def test_a_thin_vessel_in_a_located_region_survives_a_slightly_other_spacing(tmp_path):
+    _, fine = plan_for([two_beads(0)], tmp_path, steps=1, options={"locate": True, "spacing": 1}).passes
+    vessel = np.zeros((20, 20, 20), np.uint8)
+    vessel[9:12, 10] = vessel[10, 9:12] = 1
+    layout, found = Layout(grid_of(vessel.shape, (1.04, 1.04, 1)), fine.grid), np.zeros_like(vessel)
+    learnt = torch.from_numpy(resize_classes(layout.view(vessel), layout.to_working(mask=True))).float()
+    likeliest_labels([torch.stack([1 - learnt, learnt])], layout.to_scan(), np.arange(2), layout.view(found))
+    np.testing.assert_array_equal(found, vessel)
 
 
 def test_a_scan_sliced_in_another_plane_is_flagged(tmp_path):

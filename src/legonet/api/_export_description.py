@@ -26,10 +26,10 @@ _STEPS = {
         "where those are within 1% of each other; else one under a third as long as the next shortest."
     ),
     "3 resample": (
-        "Along each axis whose spacing is over 3% from `spacing_mm`, resize to ceil(length x spacing / "
-        "spacing_mm - 0.01) voxels; then to `shape`. null leaves an axis alone. Resizing is linear and "
-        "keeps the outer edges of the outer voxels in place. With `antialias`, the triangular kernel widens "
-        "by the factor by which the axis shrinks."
+        "Along each axis where spacing / `spacing_mm` is over `spacing_tolerance` from 1, resize to "
+        "ceil(length x spacing / spacing_mm - 0.01) voxels; then to `shape`. null leaves an axis alone. "
+        "Resizing is linear and keeps the outer edges of the outer voxels in place. With `antialias`, the "
+        "triangular kernel widens by the factor by which the axis shrinks."
     ),
     "4 normalise": (
         "For each channel: 'none' goes in as it is, since each fold's window is in the graph. 'zscore' is "
@@ -78,6 +78,7 @@ def _describe_pass(spec: Pass, labels: dict[int, str], file: str, graph: Graph) 
         "axes": [_AXES[axis] for axis in spec.grid.world_axes],
         "slice_axis_first": spec.grid.follow_slices,
         "spacing_mm": spec.grid.spacing_mm,
+        "spacing_tolerance": spec.grid.spacing_tolerance,
         "shape": spec.grid.shape,
         "antialias": spec.grid.smooth,
         "normalise": [_PER_SCAN.get(kind, "none") for kind in spec.normalise],

@@ -60,6 +60,7 @@ class WorkingGrid:
     world_axes: tuple[int, ...] = (2, 1, 0)  # the patient axis along D, H and W
     follow_slices: bool = False  # D is each scan's own slice axis, where it has one
     spacing_mm: tuple[float | None, ...] = (None, None, None)  # None keeps the scan's
+    spacing_tolerance: float = 0.03  # interpolation blurs, so a spacing within this share is left alone
     shape: tuple[int | None, ...] = (None, None, None)  # a size to resize to after that
     smooth: bool = True  # False is the papers' way: no averaging when shrinking, and nearest-voxel masks
 

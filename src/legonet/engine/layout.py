@@ -12,8 +12,6 @@ from legonet.core.specs import WorkingGrid
 from legonet.engine.resize import Weights, axis_weights
 
 WHOLE: Box = (slice(None),) * 3
-# Interpolation blurs. A spacing this near to the wanted one is better left alone.
-_SPACING_TOLERANCE = 0.03
 
 
 def working_axes(grid: Grid, working: WorkingGrid) -> tuple[int, ...]:
@@ -54,7 +52,7 @@ class Layout:
             own = spaced = self.oriented.shape[axis]
             # Rounding keeps formats that store the same spacing with different precision in step.
             ratio = round(self.oriented.spacing_mm[axis] / wanted_mm, 4) if wanted_mm else 1
-            if abs(ratio - 1) > _SPACING_TOLERANCE:
+            if abs(ratio - 1) > self.working.spacing_tolerance:
                 spaced = ceil(own * ratio - 0.01)
             sizes.append((own, max(spaced, 1), fixed or max(spaced, 1)))
         return sizes

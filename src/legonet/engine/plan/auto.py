@@ -29,6 +29,9 @@ _NORMALISE = {"CT": "ct", "PET": "pet"}
 _SMALL_SCALE, _LARGE_SCALES, _STEPS_FOR_LARGE_SCALES = 0.5, (2, 4, 8), 6000
 _SIZES_BEFORE_COPIES = 2
 _COARSE_SHARE = 0.3
+# A region that is resized by an odd number of voxels has its middle, where the structure lies, halfway
+# between two of them. That halves a thin vessel, while a network soon learns a difference in size.
+_REGION_SPACING_TOLERANCE = 0.15
 _NEAR_LABELS = 0.75
 _SETTLE_NORMS_FROM = 0.8
 # The epochs and steps from which the second and third levels of augmentation pay.
@@ -89,7 +92,8 @@ class AutoRecipe:
         if coarse:
             margin_mm = float(LOCATE_MARGIN_VOXELS * coarse.spacing_mm.max())
             passes.append(replace(self._finder(coarse, scale), locates=True, margin_mm=round(margin_mm, 1)))
-            fine = replace(fine, size_mm=np.minimum(fine.size_mm, fine.extent_mm + 3 * margin_mm))
+            grid = replace(fine.grid, spacing_tolerance=_REGION_SPACING_TOLERANCE)
+            fine = replace(fine, grid=grid, size_mm=np.minimum(fine.size_mm, fine.extent_mm + 3 * margin_mm))
             reasons += coarse.reasons
         last = replace(self._pass(fine, size, scale), share=1 - _COARSE_SHARE * len(passes))
         whole = (np.array(last.patch) >= 0.95 * fine.size_voxels)[-last.dims :].all()
